@@ -1,0 +1,5 @@
+add_subdirectory(ccl/Compute)
+add_subdirectory(ccl/Conversion)
+add_subdirectory(ccl/Dialect/CCL/IR)
+add_subdirectory(ccl/Dialect/CCL/Transforms)
+add_subdirectory(ccl/Dialect/PyTree/IR)

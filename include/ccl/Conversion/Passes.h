@@ -1,0 +1,17 @@
+//===- Passes.h - Conversions out of the ccl dialect ----------------------===//
+
+#ifndef CCL_CONVERSION_PASSES_H
+#define CCL_CONVERSION_PASSES_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::ccl {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "ccl/Conversion/Passes.h.inc"
+
+} // namespace mlir::ccl
+
+#endif // CCL_CONVERSION_PASSES_H

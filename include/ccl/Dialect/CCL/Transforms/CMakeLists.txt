@@ -1,0 +1,1 @@
+ccl_add_passes(CCL)

@@ -1,0 +1,6 @@
+set(LLVM_TARGET_DEFINITIONS PyTree.td)
+mlir_tablegen(PyTree.h.inc -gen-op-decls)
+mlir_tablegen(PyTree.cpp.inc -gen-op-defs)
+mlir_tablegen(PyTreeDialect.h.inc -gen-dialect-decls)
+mlir_tablegen(PyTreeDialect.cpp.inc -gen-dialect-defs)
+add_public_tablegen_target(PyTreeOpsIncGen)

@@ -1,0 +1,13 @@
+add_subdirectory(Files)
+add_subdirectory(Runtime)
+add_subdirectory(Support)
+
+if(CCL_BUILD_COMPILER)
+  add_subdirectory(Compute)
+  add_subdirectory(Conversion/CCLToRuntime)
+  add_subdirectory(Dialect/CCL/Analysis)
+  add_subdirectory(Dialect/CCL/IR)
+  add_subdirectory(Dialect/CCL/Transforms)
+  add_subdirectory(Dialect/PyTree/IR)
+  add_subdirectory(Pipelines)
+endif()

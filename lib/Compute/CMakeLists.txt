@@ -1,0 +1,11 @@
+ccl_add_library(CCLCompute ApproximateMath.cpp Matmuls.cpp PrepareCompute.cpp
+  DEPENDS CCLComputePassesIncGen)
+
+# Two libraries, so that a program loads only the one that it calls.
+find_library(CCL_DNNL dnnl REQUIRED)
+add_library(cclmatmul_f32 SHARED Matmul/MatmulF32.cpp)
+target_link_libraries(cclmatmul_f32 PRIVATE ${CCL_DNNL} gomp)
+
+find_library(CCL_OPENBLAS openblas REQUIRED)
+add_library(cclmatmul_f64 SHARED Matmul/MatmulF64.cpp)
+target_link_libraries(cclmatmul_f64 PRIVATE ${CCL_OPENBLAS})

@@ -1,0 +1,81 @@
+//===- Matmul.h - From strides to a BLAS call -----------------------------===//
+
+#ifndef CCL_LIB_COMPUTE_MATMUL_MATMUL_H
+#define CCL_LIB_COMPUTE_MATMUL_MATMUL_H
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+namespace cclrt {
+
+template <typename T>
+struct Matrix {
+  T *data;
+  int64_t rowStride, columnStride;
+
+  Matrix transposed() const { return {data, columnStride, rowStride}; }
+  T &operator()(int64_t row, int64_t column) const {
+    return data[row * rowStride + column * columnStride];
+  }
+  /// The leading dimension, if BLAS can take the matrix as row-major.
+  std::optional<int64_t> asRowMajor(int64_t rows, int64_t columns) const {
+    int64_t leading = rows == 1 ? columns : rowStride;
+    if ((columns > 1 && columnStride != 1) || leading < columns ||
+        leading > INT32_MAX)
+      return std::nullopt;
+    return leading;
+  }
+};
+
+/// A matrix as BLAS takes it.
+template <typename T>
+struct BlasOperand {
+  const T *data;
+  bool isTransposed;
+  int64_t leading;
+
+  static std::optional<BlasOperand> of(Matrix<T> matrix, int64_t rows,
+                                       int64_t columns) {
+    if (auto leading = matrix.asRowMajor(rows, columns))
+      return BlasOperand{matrix.data, false, *leading};
+    if (auto leading = matrix.transposed().asRowMajor(columns, rows))
+      return BlasOperand{matrix.data, true, *leading};
+    return std::nullopt;
+  }
+};
+
+/// Adds a times b to c, with `gemm` if the strides allow it and it succeeds.
+template <typename T, typename Gemm>
+void multiply(int64_t m, int64_t n, int64_t k, Matrix<T> a, Matrix<T> b,
+              Matrix<T> c, Gemm gemm) {
+  if (std::min({m, n, k}) == 0)
+    return;
+  if (!c.asRowMajor(m, n)) {
+    std::swap(m, n);
+    std::swap(a, b);
+    a = a.transposed(), b = b.transposed(), c = c.transposed();
+  }
+  auto lhs = BlasOperand<T>::of(a, m, k), rhs = BlasOperand<T>::of(b, k, n);
+  auto leading = c.asRowMajor(m, n);
+  if (lhs && rhs && leading && std::max({m, n, k}) <= INT32_MAX &&
+      gemm(m, n, k, *lhs, *rhs, c.data, *leading))
+    return;
+  for (int64_t row = 0; row < m; ++row)
+    for (int64_t inner = 0; inner < k; ++inner)
+      for (int64_t column = 0; column < n; ++column)
+        c(row, column) += a(row, inner) * b(inner, column);
+}
+
+} // namespace cclrt
+
+/// Defines a function that compiled programs call, on top of `gemm`.
+#define CCL_DEFINE_MATMUL(name, T, gemm)                                       \
+  extern "C" void name(int64_t m, int64_t n, int64_t k, T *a, int64_t aRow,    \
+                       int64_t aColumn, T *b, int64_t bRow, int64_t bColumn,   \
+                       T *c, int64_t cRow, int64_t cColumn) {                  \
+    cclrt::multiply<T>(m, n, k, {a, aRow, aColumn}, {b, bRow, bColumn},        \
+                       {c, cRow, cColumn}, gemm);                              \
+  }
+
+#endif // CCL_LIB_COMPUTE_MATMUL_MATMUL_H

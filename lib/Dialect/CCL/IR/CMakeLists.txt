@@ -1,0 +1,9 @@
+ccl_add_library(CCLDialect
+  CCLAttributes.cpp
+  CCLOps.cpp
+  Collective.cpp
+  Program.cpp
+  Syntax.cpp
+  Verifiers.cpp
+  DEPENDS CCLOpsIncGen
+  LINK CCLPyTreeDialect CCLSupport)

@@ -1,0 +1,114 @@
+//===- BufferizationModels.cpp - Bufferization ----------------------------===//
+
+#include "ccl/Dialect/CCL/IR/CCL.h"
+#include "ccl/Dialect/CCL/Transforms/Passes.h"
+
+#include "mlir/Dialect/Bufferization/IR/DstBufferizableOpInterfaceImpl.h"
+
+using namespace mlir;
+using namespace mlir::bufferization;
+using namespace mlir::ccl;
+
+/// The number among the destinations of `operand`, if it is one.
+static std::optional<unsigned> getDestinationIndex(OpOperand &operand) {
+  auto op = cast<CollectiveOpInterface>(operand.getOwner());
+  unsigned index = operand.getOperandNumber() - op.getSources().size();
+  return index < op.getDestinations().size() ? std::optional(index)
+                                             : std::nullopt;
+}
+
+static LogicalResult bufferizeCollective(CollectiveOpInterface op,
+                                         RewriterBase &rewriter,
+                                         const BufferizationOptions &options,
+                                         BufferizationState &state) {
+  bool hasFailed = false;
+  auto toBuffer = [&](Value value) {
+    if (!value || !isa<TensorType>(value.getType()))
+      return value;
+    FailureOr<Value> buffer = getBuffer(rewriter, value, options, state);
+    hasFailed |= failed(buffer);
+    return buffer.value_or(value);
+  };
+  CollectiveParams params = op.getParams();
+  params.sizes = toBuffer(params.sizes);
+  params.extents = toBuffer(params.extents);
+  SmallVector<Value> sources = llvm::map_to_vector(op.getSources(), toBuffer);
+  SmallVector<Value> destinations =
+      llvm::map_to_vector(op.getDestinations(), toBuffer);
+  if (hasFailed)
+    return failure();
+
+  Value token = op.getToken();
+  Operation *onBuffers = createCollective(
+      rewriter, op.getLoc(), params,
+      token ? TypeRange(op->getResults()) : TypeRange(), sources, destinations);
+  onBuffers->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+  replaceOpWithBufferizedValues(
+      rewriter, op,
+      token ? ValueRange(onBuffers->getResults())
+            : ValueRange(destinations).take_front(op->getNumResults()));
+  return success();
+}
+
+namespace {
+/// Finds operands by their numbers, as the defaults search all of them and an
+/// op can have a hundred thousand.
+template <typename Op>
+struct CollectiveModel
+    : DstBufferizableOpInterfaceExternalModel<CollectiveModel<Op>, Op> {
+  bool bufferizesToMemoryRead(Operation *, OpOperand &operand,
+                              const AnalysisState &) const {
+    return !getDestinationIndex(operand);
+  }
+
+  bool bufferizesToMemoryWrite(Operation *, OpOperand &operand,
+                               const AnalysisState &) const {
+    return getDestinationIndex(operand).has_value();
+  }
+
+  AliasingValueList getAliasingValues(Operation *op, OpOperand &operand,
+                                      const AnalysisState &) const {
+    if (std::optional<unsigned> index = getDestinationIndex(operand))
+      return {{op->getResult(*index), BufferRelation::Equivalent}};
+    return {};
+  }
+
+  AliasingOpOperandList getAliasingOpOperands(Operation *op, Value result,
+                                              const AnalysisState &) const {
+    unsigned number = cast<Op>(op).getSources().size() +
+                      cast<OpResult>(result).getResultNumber();
+    return {{&op->getOpOperand(number), BufferRelation::Equivalent}};
+  }
+
+  /// Only a source and its own destination go element by element.
+  bool bufferizesToElementwiseAccess(Operation *op, const AnalysisState &,
+                                     ArrayRef<OpOperand *> operands) const {
+    unsigned count = cast<Op>(op).getSources().size();
+    return cclrt::kKinds[Op::kKind].worksInPlace() && operands.size() == 2 &&
+           getDestinationIndex(*operands[1]) ==
+               operands[0]->getOperandNumber() &&
+           count > 0;
+  }
+
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options,
+                          BufferizationState &state) const {
+    return bufferizeCollective(cast<CollectiveOpInterface>(op), rewriter,
+                               options, state);
+  }
+};
+} // namespace
+
+template <typename... Ops>
+static void attachModels(MLIRContext &context) {
+  (Ops::template attachInterface<CollectiveModel<Ops>>(context), ...);
+}
+
+void ccl::registerBufferizationModels(DialectRegistry &registry) {
+  registry.addExtension(+[](MLIRContext *context, CCLDialect *) {
+    attachModels<AllreduceIntoOp, ReduceIntoOp, BroadcastIntoOp, ScatterIntoOp,
+                 GatherIntoOp, AllgatherIntoOp, ReduceScatterIntoOp,
+                 AlltoallIntoOp, PermuteIntoOp, PieceIntoOp, RecvIntoOp,
+                 SendOp>(*context);
+  });
+}

@@ -1,0 +1,19 @@
+ccl_add_library(CCLTransforms
+  BufferizationModels.cpp
+  BufferizeEntries.cpp
+  FlattenPyTrees.cpp
+  FuseCollectives.cpp
+  Globals.cpp
+  HoistCollectives.cpp
+  LegalizeToDPS.cpp
+  OverlapCollectives.cpp
+  PlanMemory.cpp
+  Report.cpp
+  ResultSizes.cpp
+  ResultsToArguments.cpp
+  SetTarget.cpp
+  SimplifyCollectives.cpp
+  StageDeviceAccesses.cpp
+  VerifySPMD.cpp
+  DEPENDS CCLPassesIncGen
+  LINK CCLAnalysis)

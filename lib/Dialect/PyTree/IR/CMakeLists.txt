@@ -1,0 +1,2 @@
+ccl_add_library(CCLPyTreeDialect PyTreeOps.cpp PyTreeTypes.cpp
+  DEPENDS PyTreeOpsIncGen)

@@ -1,0 +1,185 @@
+//===- ArrayFile.cpp - Reading and writing bytes --------------------------===//
+
+#include "Header.h"
+#include "ccl/Support/Limits.h"
+#include "ccl/Support/Shape.h"
+
+#include <bit>
+#include <cstring>
+#include <filesystem>
+#include <set>
+#include <unistd.h>
+
+using namespace cclrt;
+using nlohmann::json;
+
+static_assert(std::endian::native == std::endian::little);
+
+FileReader::FileReader(std::string given) : path(std::move(given)) {
+  std::error_code error;
+  size = std::filesystem::file_size(path, error);
+  if (error)
+    fail("{}", error.message());
+  stream.open(path, std::ios::binary);
+  if (!stream)
+    fail("{}", std::strerror(errno));
+}
+
+void FileReader::requireRemaining(uint64_t bytes, std::string_view what) const {
+  if (uint64_t left = size - std::min(position, size); bytes > left)
+    fail("truncated: expected {} bytes of {}, got {}", bytes, what, left);
+}
+
+void FileReader::read(char *data, uint64_t bytes, std::string_view what) {
+  requireRemaining(bytes, what);
+  if (!stream.seekg(static_cast<std::streamoff>(position))
+           .read(data, static_cast<std::streamsize>(bytes)))
+    fail("cannot read its {}", what);
+  position += bytes;
+}
+
+std::string FileReader::readText(uint64_t bytes, std::string_view what) {
+  if (bytes > kMaxHeaderBytes)
+    fail("expected a {} of at most {} bytes, got {}", what, kMaxHeaderBytes,
+         bytes);
+  requireRemaining(bytes, what);
+  std::string text(bytes, '\0');
+  read(text.data(), bytes, what);
+  return text;
+}
+
+uint64_t FileReader::readNumber(size_t bytes, std::string_view what) {
+  uint64_t number = 0;
+  read(reinterpret_cast<char *>(&number), bytes, what);
+  return number;
+}
+
+namespace {
+/// Checks what the parser that builds a tree would let through.
+struct HeaderCheck final : json::json_sax_t {
+  explicit HeaderCheck(const FileReader &file) : file(file) {}
+
+  bool start_object(size_t) override { return open(); }
+  bool start_array(size_t) override { return open(); }
+  bool end_object() override { return close(); }
+  bool end_array() override { return close(); }
+  bool key(std::string &name) override {
+    if (!keys.back().insert(name).second)
+      file.fail("expected each key of the header once, got '{}' twice", name);
+    return true;
+  }
+  bool parse_error(size_t position, const std::string &,
+                   const json::exception &) override {
+    file.fail("its header is malformed near byte {}", position);
+  }
+
+  bool null() override { return true; }
+  bool boolean(bool) override { return true; }
+  bool number_integer(int64_t) override { return true; }
+  bool number_unsigned(uint64_t) override { return true; }
+  bool number_float(double, const std::string &) override { return true; }
+  bool string(std::string &) override { return true; }
+  bool binary(json::binary_t &) override { return true; }
+
+  bool open() {
+    if (keys.size() == kMaxNesting)
+      file.fail("expected a header nested at most {} deep, got more",
+                kMaxNesting);
+    keys.emplace_back();
+    return true;
+  }
+  bool close() {
+    keys.pop_back();
+    return true;
+  }
+
+  const FileReader &file;
+  std::vector<std::set<std::string>> keys;
+};
+} // namespace
+
+json FileReader::parse(std::string_view text) const {
+  HeaderCheck check(*this);
+  json::sax_parse(text, &check);
+  json header = json::parse(text);
+  if (!header.is_object())
+    fail("expected a header of keys and values, got {}", header.type_name());
+  return header;
+}
+
+std::vector<int64_t> FileReader::parseShape(const json &shape,
+                                            cclrt_type type) const {
+  auto isExtent = [](const json &extent) {
+    return extent.is_number_unsigned() && extent.get<uint64_t>() <= INT64_MAX;
+  };
+  if (!shape.is_array() || !std::all_of(shape.begin(), shape.end(), isExtent))
+    fail("expected a shape of whole numbers, got {:.100}",
+         shape.dump(-1, ' ', true));
+  std::vector<int64_t> extents = shape;
+  if (Problem problem = checkShapeLimits(extents, bytesOf(type)))
+    fail("{}", *problem);
+  return extents;
+}
+
+size_t StoredArray::bytes() const {
+  size_t total = bytesOf(type);
+  for (int64_t extent : shape)
+    total *= extent;
+  return total;
+}
+
+bool StoredArray::holds(cclrt_type expected) const {
+  if (!isOpaque)
+    return type == expected;
+  return bytesOf(type) == bytesOf(expected) &&
+         (expected == CCLRT_BF16 || expected == CCLRT_F8E4M3FN ||
+          expected == CCLRT_F8E5M2);
+}
+
+void StoredArray::readInto(char *data) const {
+  size_t total = bytes(), elementBytes = bytesOf(type);
+  FileReader file(path);
+  file.skip(offset);
+  std::vector<char> columnMajor(isColumnMajor ? total : 0);
+  file.read(isColumnMajor ? columnMajor.data() : data, total, "data");
+
+  std::vector<int64_t> index(shape.size());
+  for (size_t from = 0; from < columnMajor.size(); from += elementBytes) {
+    size_t to = 0;
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      to = to * shape[axis] + index[axis];
+    std::memcpy(data + to * elementBytes, &columnMajor[from], elementBytes);
+    for (size_t axis = 0; axis < shape.size() && ++index[axis] == shape[axis];
+         ++axis)
+      index[axis] = 0;
+  }
+
+  size_t word = kTypes[type].family == TypeFamily::Complex ? elementBytes / 2
+                                                           : elementBytes;
+  for (size_t at = 0; isBigEndian && at < total; at += word)
+    std::reverse(data + at, data + at + word);
+  // Any byte but zero is true in a file, and only one is in a program.
+  for (size_t at = 0; type == CCLRT_BOOL && at < total; ++at)
+    data[at] = static_cast<char>(data[at] != 0);
+}
+
+void cclrt::writeFile(const std::string &path,
+                      std::span<const std::string_view> parts) {
+  // A device or a pipe cannot be replaced, and a link is meant to be followed.
+  std::error_code error;
+  auto status = std::filesystem::symlink_status(path, error);
+  bool isDirect = std::filesystem::exists(status) &&
+                  !std::filesystem::is_regular_file(status);
+  std::string draft =
+      isDirect ? path : fmt::format("{}.{}.tmp", path, gettid());
+  std::ofstream stream(draft, std::ios::binary);
+  for (std::string_view part : parts)
+    stream << part;
+  stream.close();
+  if (stream && (isDirect || std::rename(draft.c_str(), path.c_str()) == 0))
+    return;
+  std::string message = fmt::format("{}: {}", path, std::strerror(errno));
+  if (!isDirect)
+    std::filesystem::remove(draft, error);
+  throw std::runtime_error(message);
+}

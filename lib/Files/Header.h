@@ -1,0 +1,48 @@
+//===- Header.h - Shared by the file formats ------------------------------===//
+
+#ifndef CCL_LIB_FILES_HEADER_H
+#define CCL_LIB_FILES_HEADER_H
+
+#include "ccl/Files/ArrayFile.h"
+
+#include <fmt/core.h>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+namespace cclrt {
+
+/// Reads a file from its start, and fails with its name.
+class FileReader {
+public:
+  explicit FileReader(std::string path);
+
+  template <typename... Args>
+  [[noreturn]] void fail(fmt::format_string<Args...> format,
+                         Args &&...args) const {
+    throw std::runtime_error(path + ": " +
+                             fmt::format(format, std::forward<Args>(args)...));
+  }
+
+  void read(char *data, uint64_t bytes, std::string_view what);
+  std::string readText(uint64_t bytes, std::string_view what);
+  /// A little-endian number.
+  uint64_t readNumber(size_t bytes, std::string_view what);
+  void skip(uint64_t bytes) { position += bytes; }
+
+  /// Parses JSON, with no key twice and no deep nesting.
+  nlohmann::json parse(std::string_view text) const;
+  std::vector<int64_t> parseShape(const nlohmann::json &shape,
+                                  cclrt_type type) const;
+
+  const std::string path;
+  uint64_t size = 0, position = 0;
+
+private:
+  void requireRemaining(uint64_t bytes, std::string_view what) const;
+
+  std::ifstream stream;
+};
+
+} // namespace cclrt
+
+#endif // CCL_LIB_FILES_HEADER_H

@@ -1,0 +1,72 @@
+//===- Pipelines.cpp - From value form to runtime calls -------------------===//
+
+#include "ccl/Pipelines/Pipelines.h"
+
+#include "ccl/Conversion/Passes.h"
+#include "ccl/Dialect/CCL/Transforms/Passes.h"
+
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/ControlFlowToSCF/ControlFlowToSCF.h"
+#include "mlir/Dialect/Bufferization/Transforms/Passes.h"
+#include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace mlir::ccl;
+
+void ccl::buildTensorPhase(OpPassManager &pm, const PipelineOptions &options) {
+  pm.addPass(createSetTargetPass({options.worldSize, options.device}));
+  pm.addPass(createFlattenPyTreesPass());
+  // The later passes need only know the control flow of `scf`.
+  pm.addPass(createLowerAffinePass());
+  pm.addPass(createLiftControlFlowToSCFPass());
+  pm.addPass(createVerifySPMDPass());
+  pm.addPass(createSymbolDCEPass());
+  if (options.report)
+    pm.addPass(createReportPass({"before"}));
+  if (options.optLevel > 0) {
+    pm.addPass(createHoistCollectivesPass({options.maxExtraBytes}));
+    pm.addPass(createSimplifyCollectivesPass({options.maxExtraBytes}));
+    pm.addPass(createFuseCollectivesPass(
+        {options.maxBucketBytes, options.maxExtraBytes}));
+  }
+  if (options.report)
+    pm.addPass(createReportPass({"after"}));
+  pm.addPass(createLegalizeToDPSPass());
+  pm.addPass(createConvertElementwiseToLinalgPass());
+}
+
+void ccl::buildBufferizationPhase(OpPassManager &pm) {
+  pm.addPass(createBufferizeEntriesPass());
+  bufferization::OneShotBufferizePassOptions options;
+  options.allowReturnAllocsFromLoops = true;
+  options.bufferizeFunctionBoundaries = true;
+  options.functionBoundaryTypeConversion =
+      bufferization::LayoutMapOption::IdentityLayoutMap;
+  pm.addPass(bufferization::createOneShotBufferizePass(options));
+  pm.addPass(memref::createExpandReallocPass({/*emitDeallocs=*/false}));
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(createResultsToArgumentsPass());
+}
+
+void ccl::buildBufferPhase(OpPassManager &pm, const PipelineOptions &options) {
+  pm.addPass(createStageDeviceAccessesPass());
+  if (options.optLevel > 0) {
+    OverlapCollectivesPassOptions overlap;
+    overlap.maxExtraBytes = options.maxExtraBytes;
+    pm.addPass(createOverlapCollectivesPass(overlap));
+  }
+  pm.addPass(createPlanMemoryPass({/*share=*/options.optLevel > 0}));
+  // Deallocation by ownership brings loads and stores of its own.
+  pm.addPass(createStageDeviceAccessesPass());
+  if (options.report)
+    pm.addPass(createReportPass({"planned"}));
+}
+
+void ccl::buildPipeline(OpPassManager &pm, const PipelineOptions &options) {
+  buildTensorPhase(pm, options);
+  buildBufferizationPhase(pm);
+  buildBufferPhase(pm, options);
+  pm.addPass(createConvertCCLToRuntimePass());
+}

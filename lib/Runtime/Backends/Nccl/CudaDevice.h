@@ -1,0 +1,80 @@
+//===- CudaDevice.h - One GPU, through the driver -------------------------===//
+
+#ifndef CCL_LIB_RUNTIME_BACKENDS_NCCL_CUDADEVICE_H
+#define CCL_LIB_RUNTIME_BACKENDS_NCCL_CUDADEVICE_H
+
+#include "Backends/Nccl/VendorApi.h"
+#include "Backends/SharedLibrary.h"
+#include "Memory.h"
+
+namespace cclrt::vendor {
+
+#define CCL_DECLARE(name, symbol, ...)                                         \
+  Result (*name)(__VA_ARGS__) = library[#symbol];
+
+struct CudaApi {
+  /// Loads and starts the driver on first use.
+  static const CudaApi &get();
+  void check(Result result) const;
+
+  SharedLibrary library{"libcuda.so.1", "the nccl backend needs an NVIDIA GPU "
+                                        "and its driver"};
+  CCL_CUDA_FUNCTIONS(CCL_DECLARE)
+};
+
+class CudaDevice final : public DeviceMemory {
+public:
+  /// Makes its own stream if `borrowed` is null.
+  CudaDevice(int index, void *borrowed, const cclrt_allocator *allocator,
+             cclrt_stats &stats);
+  ~CudaDevice() override;
+
+  static int count();
+
+  /// Makes the GPU the calling thread's own while it lives.
+  class Scope {
+  public:
+    explicit Scope(const CudaDevice &device) : cuda(device.cuda) {
+      cuda.check(cuda.pushContext(device.context));
+    }
+    ~Scope() {
+      Handle previous = nullptr;
+      cuda.popContext(&previous);
+    }
+
+  private:
+    const CudaApi &cuda;
+  };
+
+  void copy(std::span<const Copy> copies) override;
+  void zero(char *data, size_t bytes) override;
+  void reduce(const Reduction &job) override;
+  void upload(char *to, const char *from, size_t bytes) override;
+  void download(char *to, const char *from, size_t bytes) override;
+  void *stream() const override { return current; }
+  void setStream(void *stream) override;
+
+  /// These need a Scope. The device owns what they make.
+  Handle createEvent();
+  Handle createStream(unsigned flags);
+  /// Makes later work on `waiting` follow the work on `ahead` so far.
+  void order(Handle ahead, Handle waiting);
+  bool isCapturing(Handle stream) const;
+
+  const CudaApi &cuda = CudaApi::get();
+
+private:
+  char *allocateFromSystem(size_t bytes) override;
+  void releaseToSystem(char *data, size_t) override;
+  void launch(Handle &kernel, const char *name, size_t items, unsigned rows,
+              const void *parameter);
+
+  int device = 0;
+  Handle context = nullptr, current = nullptr, ordering = nullptr;
+  Handle module = nullptr, copyKernel = nullptr, reduceKernel = nullptr;
+  std::vector<Handle> events, streams;
+};
+
+} // namespace cclrt::vendor
+
+#endif // CCL_LIB_RUNTIME_BACKENDS_NCCL_CUDADEVICE_H

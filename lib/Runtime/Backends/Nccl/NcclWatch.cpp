@@ -1,0 +1,103 @@
+//===- NcclWatch.cpp - Time-outs for NCCL ---------------------------------===//
+
+#include "Backends/Nccl/NcclLibrary.h"
+
+using namespace cclrt;
+using namespace cclrt::vendor;
+
+void NcclLibrary::mark(const Call &call, Handle stream) {
+  // A lone member waits for nobody, and a capture runs nothing.
+  if (call.group->size == 1 || device.isCapturing(stream))
+    return;
+  if (marksMade == marksDone)
+    oldestMarkAge = {};
+  // When the ring is full, its newest mark moves on to cover this call too.
+  if (marksMade - marksDone < marks.size())
+    ++marksMade;
+  Mark &newest = marks[(marksMade - 1) % marks.size()];
+  device.cuda.check(device.cuda.recordEvent(newest.event, stream));
+  newest.timeout = call.timeout;
+  newest.name = call.info().name;
+  newest.location.assign(call.activity->location());
+}
+
+void NcclLibrary::failOnAsyncError() const {
+  for (Handle communicator : communicators) {
+    Result state = kSuccess;
+    nccl.check(nccl.getAsyncError(communicator, &state));
+    nccl.check(state);
+  }
+}
+
+void NcclLibrary::failIfStuck(double seconds, double timeout,
+                              const std::function<std::string()> &describe) {
+  if (std::optional<Error> peer =
+          checker ? checker->findPeerFailure() : std::nullopt) {
+    if (!peerFailedFor)
+      peerFailedFor.emplace();
+    if (std::min(seconds, peerFailedFor->seconds()) > kGraceSeconds)
+      fail(peer->status, "{}; rank {} is in {}", peer->what(), rank,
+           describe());
+  }
+  if (seconds > timeout)
+    fail(CCLRT_TIMED_OUT, "timed out after {} s: rank {} is in {}{}", timeout,
+         rank, describe(), checker ? checker->describePeers() : "");
+}
+
+void NcclLibrary::look() {
+  std::scoped_lock lock(mutex);
+  if (failure || marksDone == marksMade)
+    return;
+  try {
+    CudaDevice::Scope scope(device);
+    // In the default mode, a query would break another thread's capture.
+    int mode = kRelaxedCapture;
+    device.cuda.check(device.cuda.exchangeCaptureMode(&mode));
+    for (; marksDone < marksMade; ++marksDone, oldestMarkAge = {}) {
+      const Mark &oldest = marks[marksDone % marks.size()];
+      Result result = device.cuda.queryEvent(oldest.event);
+      if (result != kCudaNotReady) {
+        device.cuda.check(result);
+        continue;
+      }
+      failOnAsyncError();
+      return failIfStuck(oldestMarkAge.seconds(), oldest.timeout, [&] {
+        return fmt::format("ccl.{}{}{}", oldest.name,
+                           oldest.location.empty() ? "" : " at ",
+                           oldest.location);
+      });
+    }
+  } catch (const Error &error) {
+    abort(error);
+  }
+}
+
+void NcclLibrary::abort(const Error &error) {
+  if (failure)
+    return;
+  failure = error;
+  // Only an abort ends a stuck kernel. A borrowed communicator is spared unless
+  // work of ours may be stuck on it.
+  bool isIdle = std::ranges::all_of(marks, [&](const Mark &each) {
+    return device.cuda.queryEvent(each.event) == kSuccess;
+  });
+  size_t spared = borrowsWorld && isIdle ? 1 : 0;
+  for (size_t index = communicators.size(); index-- > spared;)
+    if (communicators[index])
+      nccl.abort(communicators[index]);
+}
+
+void NcclLibrary::cancel(const Error &error) {
+  std::scoped_lock lock(mutex);
+  try {
+    CudaDevice::Scope scope(device);
+    abort(error);
+    // The caller may free its buffers as soon as this returns.
+    for (Handle stream : {sideStream, device.stream()})
+      if (!device.isCapturing(stream))
+        device.cuda.synchronizeStream(stream);
+  } catch (const Error &) {
+    // A GPU that cannot be reached touches no buffer either.
+    failure = error;
+  }
+}

@@ -1,0 +1,65 @@
+//===- Shares.h - A reduction in two steps --------------------------------===//
+
+#ifndef CCL_LIB_RUNTIME_BACKENDS_SHARES_H
+#define CCL_LIB_RUNTIME_BACKENDS_SHARES_H
+
+#include "Call.h"
+#include "Memory.h"
+
+namespace cclrt {
+
+/// Turns an allreduce or a reduce into a reduce-scatter, in which each member
+/// reduces one share of the elements, and a gather of the shares.
+class Shares {
+public:
+  /// The two calls are valid until the next division.
+  std::pair<Call, Call> divide(const Call &call, Memory &memory) {
+    const Group &group = *call.group;
+    auto cutIntoShares = [&](const Segment &segment) {
+      size_t bytes = segment.from.bytes();
+      return Layout{1, bytes,
+                    alignUp((bytes + group.size - 1) / group.size, kCacheLine)};
+    };
+
+    // A member that does not receive the result has no place for its share.
+    bool receives = !call.origins.empty();
+    scratch.reset();
+    if (!receives) {
+      size_t bytes = 0;
+      for (const Segment &segment : call.segments)
+        bytes += cutIntoShares(segment).pieceBytes;
+      scratch = memory.borrow(bytes);
+    }
+
+    scattered.clear();
+    gathered.clear();
+    char *spare = scratch.get();
+    for (const Segment &segment : call.segments) {
+      Layout shares = cutIntoShares(segment);
+      Layout own = Layout::uncut(shares.pieceRowBytes(group.position));
+      char *share = receives
+                        ? shares.piece(segment.destination, group.position).data
+                        : std::exchange(spare, spare + shares.pieceBytes);
+      scattered.push_back({segment.type, segment.source, share, shares, own});
+      gathered.push_back(
+          {segment.type, share, segment.destination, own, shares});
+    }
+
+    Call whole = call;
+    whole.isEven =
+        call.segments.size() == 1 &&
+        scattered[0].from.pieceBytes * group.size == scattered[0].from.rowBytes;
+    return {
+        whole.step(CCLRT_REDUCE_SCATTER, scattered),
+        whole.step(call.kind == CCLRT_REDUCE ? CCLRT_GATHER : CCLRT_ALLGATHER,
+                   gathered)};
+  }
+
+private:
+  std::vector<Segment> scattered, gathered;
+  Lease scratch;
+};
+
+} // namespace cclrt
+
+#endif // CCL_LIB_RUNTIME_BACKENDS_SHARES_H

@@ -1,0 +1,306 @@
+//===- Exchange.cpp - One call over a channel -----------------------------===//
+
+#include "Backends/Shm/Exchange.h"
+
+#include "Kernels/HostKernels.h"
+#include "Memory.h"
+#include "ccl/Support/ElementType.h"
+
+#include <bit>
+
+using namespace cclrt;
+using namespace cclrt::shm;
+
+/// From this average block size on, reading in place beats a copy through the
+/// slot, although it takes a second round.
+static constexpr size_t kMinDirectBlockBytes = 1 << 10;
+static constexpr size_t kMinDirectBytes = 8 << 10;
+
+namespace {
+/// A block as it is listed in a slot.
+struct ListedBlock {
+  uint64_t offset;
+  size_t rows, rowBytes;
+  ptrdiff_t pitch;
+};
+
+/// While it lives, no thread returns from a failed call, since its buffers may
+/// be the ones being read. A process needs no such care: what it offers lies in
+/// the shared mapping, which stays valid, and a reader of it will not succeed.
+class ReadingScope {
+public:
+  ReadingScope(SharedWorld &world, int rank)
+      : isReading(world.state(rank).isReading) {
+    isReading = true;
+    if (std::optional<Error> failure = world.failure()) {
+      isReading = false;
+      throw Error(*failure);
+    }
+  }
+  ~ReadingScope() { isReading.store(false, std::memory_order_release); }
+
+private:
+  std::atomic<bool> &isReading;
+};
+} // namespace
+
+Exchange::Exchange(SharedWorld &world, std::vector<Member> members, int self)
+    : Channel(world, std::move(members), self), peers(size()), sources(size()) {
+}
+
+/// Moves `cursor` over at most `limit` bytes of a window, and visits each
+/// stretch with its segment, its block, its offsets in the block and in the
+/// window, and its length. Returns whether bytes remain.
+template <typename BlockOf, typename Visit>
+bool Exchange::walk(Cursor &cursor, size_t limit, BlockOf blockOf,
+                    Visit visit) const {
+  for (size_t used = 0; cursor.segment < segments.size();
+       cursor = {cursor.segment + 1, 0}) {
+    const Segment &segment = segments[cursor.segment];
+    Block block = blockOf(segment);
+    // Aligned, so that a window never ends inside an element.
+    size_t mask = bytesOf(segment.type) - 1;
+    used = (used + mask) & ~mask;
+    size_t length = std::min(block.bytes() - cursor.offset, limit - used);
+    if (length > 0)
+      visit(cursor.segment, block, cursor.offset, used, length);
+    used += length;
+    cursor.offset += length;
+    if (cursor.offset < block.bytes())
+      return true;
+  }
+  return false;
+}
+
+int Exchange::positionOf(int member) const {
+  if (!call->info().isPointToPoint())
+    return member;
+  return member == self ? call->group->position : call->root;
+}
+
+size_t Exchange::windowOffset(int sender, int receiver) const {
+  if (!call->info().splits)
+    return 0;
+  return (receiver - sender - 1 + (receiver < sender ? size() : 0)) *
+         windowBytes;
+}
+
+/// Visits the members that have a window of their own in this rank's slot, or
+/// one of those that share the only window.
+template <typename Visit>
+void Exchange::forEachWindow(Visit visit) const {
+  for (int member = 0; member < size(); ++member) {
+    if (member == self || !call->targets.contains(positionOf(member)))
+      continue;
+    visit(member);
+    if (!call->info().splits)
+      return;
+  }
+}
+
+bool Exchange::shouldOfferDirectly() const {
+  if (segments.size() * sizeof(ListedBlock) > windowBytes)
+    return false;
+  size_t bytes = 0;
+  for (const Segment &segment : segments)
+    bytes += segment.from.bytes();
+  size_t windows = call->info().splits ? size() : 1;
+  if (bytes < windows * std::max(kMinDirectBytes,
+                                 segments.size() * kMinDirectBlockBytes))
+    return false;
+  return std::ranges::all_of(segments, [&](const Segment &segment) {
+    // Peers must not read a buffer while this rank reduces into it.
+    bool isOverwritten = call->kind == CCLRT_ALLREDUCE &&
+                         segment.from.bytes() > 0 &&
+                         segment.source == segment.destination;
+    return !isOverwritten &&
+           world.canShare(segment.source, segment.from.bytes());
+  });
+}
+
+void Exchange::offerDirectly(Slot &slot) const {
+  forEachWindow([&](int member) {
+    char *list = slot.payload.data() + windowOffset(self, member);
+    for (const Segment &segment : segments) {
+      Block block = call->outgoing(segment, positionOf(member));
+      ListedBlock listed = {world.toOffset(block.data), block.rows,
+                            block.rowBytes, block.pitch};
+      std::memcpy(list, &listed, sizeof(listed));
+      list += sizeof(listed);
+    }
+  });
+}
+
+void Exchange::fillWindows(Slot &slot) {
+  bool hasMore = false;
+  forEachWindow([&](int member) {
+    Block window = Block::dense(
+        slot.payload.data() + windowOffset(self, member), windowBytes);
+    hasMore |= walk(
+        peers[member].sent, windowBytes,
+        [&](const Segment &segment) {
+          return call->outgoing(segment, positionOf(member));
+        },
+        [&](size_t, const Block &block, size_t offset, size_t used,
+            size_t length) { copyBytes(window, used, block, offset, length); });
+  });
+  slot.hasMore = isSending = hasMore;
+}
+
+void Exchange::begin(const Call &current, bool movesData) {
+  call = &current;
+  segments = movesData ? current.segments : std::span<const Segment>();
+  phase = Phase::First;
+  anyDirect = false;
+  windowBytes = Slot::kPayloadBytes;
+  if (current.info().splits && size() > 2)
+    windowBytes = windowBytes / (size() - 1) / kCacheLine * kCacheLine;
+  for (Peer &peer : peers)
+    peer.sent = peer.received = {};
+
+  bool hasReceivers = !current.targets.empty() &&
+                      !current.targets.isOnly(current.group->position);
+  bool isDirect = hasReceivers && shouldOfferDirectly();
+  Slot &slot = open();
+  if (isDirect) {
+    offerDirectly(slot);
+    slot.hasMore = isSending = false;
+  } else {
+    fillWindows(slot);
+  }
+  slot.isDirect = anyDirect = isDirect;
+  publish(slot, current);
+
+  // This rank's own part moves while it would only wait. A long copy must not
+  // keep a sleeping peer from starting.
+  if ((isDirect || isSending) && poll())
+    wakeSleepers();
+  copyOwnPart();
+}
+
+void Exchange::copyOwnPart() const {
+  int position = call->group->position;
+  if (!call->origins.contains(position) || (call->info().reduces && size() > 1))
+    return;
+  for (const Segment &segment : segments)
+    copyBlock(call->incoming(segment, position),
+              call->outgoing(segment, position));
+}
+
+void Exchange::step() {
+  wakeSleepers();
+  if (phase == Phase::Closing || segments.empty()) {
+    phase = Phase::Done;
+    return;
+  }
+
+  bool anyMore = isSending, readsDirectly = false;
+  for (int member = 0; member < size(); ++member) {
+    if (member == self)
+      continue;
+    const Slot &slot = slotOf(member);
+    Peer &peer = peers[member];
+    anyMore |= slot.hasMore;
+    if (phase == Phase::First) {
+      anyDirect |= slot.isDirect;
+      peer.isDirect =
+          slot.isDirect && call->origins.contains(positionOf(member));
+      if (peer.isDirect) {
+        // A mixed reduction outlasts the slot that holds the list.
+        peer.blocks.resize(segments.size());
+        for (size_t index = 0; index < segments.size(); ++index)
+          peer.blocks[index] = directBlock(member, index);
+      }
+    }
+    readsDirectly |= peer.isDirect;
+  }
+
+  std::optional<ReadingScope> scope;
+  if (readsDirectly && world.isThreads())
+    scope.emplace(world, members[self].rank);
+  if (!call->info().reduces)
+    receive();
+  else if (!call->origins.empty() && size() > 1)
+    reduce(anyMore);
+  scope.reset();
+
+  phase = anyMore ? Phase::Streaming : anyDirect ? Phase::Closing : Phase::Done;
+  if (phase == Phase::Done)
+    return;
+  Slot &slot = open();
+  if (isSending)
+    fillWindows(slot);
+  else
+    slot.hasMore = false;
+  publish(slot, *call);
+}
+
+Block Exchange::directBlock(int member, size_t segment) const {
+  ListedBlock listed;
+  std::memcpy(&listed,
+              slotOf(member).payload.data() + windowOffset(member, self) +
+                  segment * sizeof(listed),
+              sizeof(listed));
+  return {world.fromOffset(listed.offset), listed.rows, listed.rowBytes,
+          listed.pitch};
+}
+
+void Exchange::receive() {
+  // Starting after this rank spreads the readers over the senders.
+  for (int distance = 1; distance < size(); ++distance) {
+    int member = self + distance - (self + distance < size() ? 0 : size());
+    int position = positionOf(member);
+    if (!call->origins.contains(position))
+      continue;
+    Peer &peer = peers[member];
+    Block window =
+        Block::dense(const_cast<char *>(slotOf(member).payload.data()) +
+                         windowOffset(member, self),
+                     windowBytes);
+    walk(
+        peer.received, peer.isDirect ? SIZE_MAX : windowBytes,
+        [&](const Segment &segment) {
+          return call->incoming(segment, position);
+        },
+        [&](size_t index, const Block &block, size_t offset, size_t used,
+            size_t length) {
+          if (!peer.isDirect)
+            return copyBytes(block, offset, window, used, length);
+          if (peer.blocks[index].bytes() != length)
+            fail(CCLRT_MISMATCH,
+                 "expected {} bytes from rank {}, got {}, in {}", length,
+                 members[member].rank, peer.blocks[index].bytes(),
+                 call->activity->describe());
+          copyBlock(block, peer.blocks[index]);
+        });
+  }
+}
+
+void Exchange::reduce(bool isWindowed) {
+  walk(
+      peers[self].received, isWindowed ? windowBytes : SIZE_MAX,
+      [&](const Segment &segment) { return call->incoming(segment, self); },
+      [&](size_t index, const Block &result, size_t offset, size_t used,
+          size_t length) {
+        const Segment &segment = segments[index];
+        ReduceKernel kernel = findReduceKernel(segment.type, call->reduction);
+        int elementShift = std::countr_zero(bytesOf(segment.type));
+        // All members' pieces have the rows of this rank's own.
+        Block own = call->outgoing(segment, self);
+        for (size_t done = 0; done < length;) {
+          size_t at = offset + done, run = length - done;
+          if (!own.isDense())
+            run = std::min(run, own.rowBytes - at % own.rowBytes);
+          for (int member = 0; member < size(); ++member)
+            sources[member] = member == self ? own.at(at)
+                              : peers[member].isDirect
+                                  ? peers[member].blocks[index].at(at)
+                                  : slotOf(member).payload.data() +
+                                        windowOffset(member, self) + used +
+                                        done;
+          kernel(result.data + at, sources.data(), size(), size(),
+                 run >> elementShift);
+          done += run;
+        }
+      });
+}

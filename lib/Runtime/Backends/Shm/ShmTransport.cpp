@@ -1,0 +1,137 @@
+//===- ShmTransport.cpp - Shared memory -----------------------------------===//
+
+#include "Backends/Shm/ShmTransport.h"
+
+using namespace cclrt;
+using namespace cclrt::shm;
+
+/// From this size on, each of more than two members reduces only its share.
+static constexpr size_t kMinSharedReductionBytes = 8 << 10;
+/// Two members do so once the data has outgrown their caches.
+static constexpr size_t kMinPairSharedReductionBytes = 1 << 20;
+
+ShmTransport::ShmTransport(std::shared_ptr<SharedWorld> shared, int rank,
+                           double timeout, Memory &memory, cclrt_stats &stats)
+    : world(std::move(shared)), rank(rank), memory(memory), stats(stats),
+      waiter(*world, rank), pairs(size_t{2} * world->size()) {
+  world->join(rank);
+  Setup setup(rank, world->size(), timeout);
+  try {
+    addGroup(setup.world, setup.call);
+    complete(setup.call, false);
+  } catch (const Error &error) {
+    world->fail(error);
+    throw;
+  }
+}
+
+void ShmTransport::addGroup(const Group &group, const Call &) {
+  std::vector<Channel::Member> members;
+  for (int64_t member : group.ranks)
+    members.push_back(
+        {static_cast<int>(member),
+         &world->groupMailbox(group.index, static_cast<int>(member))});
+  groups.emplace_back(*world, std::move(members), group.position);
+}
+
+void ShmTransport::step(Exchange &exchange) {
+  if (!exchange.allAgree()) [[unlikely]]
+    waiter.reportMismatch(exchange);
+  exchange.step();
+}
+
+void ShmTransport::complete(const Call &call, bool movesData) {
+  Exchange &exchange = groups[call.group->index];
+  Channel *channel = &exchange;
+  for (exchange.begin(call, movesData); !exchange.isDone(); step(exchange))
+    if (!exchange.poll())
+      waiter.wait({&channel, 1});
+}
+
+static bool paysToShare(const Call &call) {
+  int members = call.group->size;
+  if (!call.info().reduces || call.info().splits || members == 1 ||
+      (members == 2 && call.kind == CCLRT_REDUCE))
+    return false;
+  size_t bytes = 0;
+  for (const Segment &segment : call.segments)
+    bytes += segment.from.bytes();
+  return bytes >= (members == 2 ? kMinPairSharedReductionBytes
+                                : kMinSharedReductionBytes);
+}
+
+void ShmTransport::run(const Call &call, Completion &, Blocking) {
+  ++stats.collectives;
+  if (!paysToShare(call))
+    return complete(call, true);
+  auto [scatter, gather] = shares.divide(call, memory);
+  complete(scatter, true);
+  complete(gather, true);
+}
+
+void ShmTransport::agree(const Call &call, cclrt_device) {
+  complete(call, false);
+}
+
+void ShmTransport::post(const Call &call, Completion &) {
+  ++stats.collectives;
+  enqueue(call, true);
+}
+
+void ShmTransport::enqueue(const Call &call, bool movesData) {
+  bool sends = call.kind == CCLRT_SEND;
+  int peer = call.peerRank();
+  std::unique_ptr<Exchange> &exchange = pairs[2 * peer + !sends];
+  if (!exchange) {
+    int sender = sends ? rank : peer, receiver = sends ? peer : rank;
+    auto mailboxes = world->pairMailboxes(sender, receiver);
+    exchange = std::make_unique<Exchange>(
+        *world,
+        std::vector<Channel::Member>{{sender, &mailboxes[0]},
+                                     {receiver, &mailboxes[1]}},
+        sends ? 0 : 1);
+  }
+  if (!exchange->isDone())
+    return queue.push_back({&call, movesData, exchange.get()});
+  exchange->begin(call, movesData);
+  active.push_back(exchange.get());
+  // The caller may turn to a library next, which the peer must not sleep
+  // through.
+  if (!movesData && exchange->poll())
+    exchange->wakeSleepers();
+}
+
+void ShmTransport::confirm() {
+  while (!active.empty()) {
+    waiter.wait(active);
+    std::erase_if(active, [&](Channel *channel) {
+      auto &exchange = *static_cast<Exchange *>(channel);
+      if (exchange.poll())
+        step(exchange);
+      if (!exchange.isDone())
+        return false;
+      auto next = std::ranges::find(queue, &exchange, &Message::exchange);
+      if (next == queue.end())
+        return true;
+      exchange.begin(*next->call, next->movesData);
+      queue.erase(next);
+      return false;
+    });
+  }
+}
+
+void ShmTransport::reportFailure(const Error &error) {
+  world->fail(error);
+  // No read starts from now on. Those in progress may be of this rank's
+  // buffers.
+  for (int other = 0; other < world->size(); ++other)
+    while (world->state(other).isReading)
+      sched_yield();
+}
+
+std::optional<Error> ShmTransport::findPeerFailure() {
+  for (int other = 0; other < world->size() && !world->hasFailed(); ++other)
+    if (world->hasDied(other))
+      return Error(CCLRT_PEER_FAILED, fmt::format("rank {} has died", other));
+  return world->failure();
+}

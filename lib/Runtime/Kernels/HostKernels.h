@@ -1,0 +1,42 @@
+//===- HostKernels.h - Copies and reductions on the CPU -------------------===//
+
+#ifndef CCL_LIB_RUNTIME_KERNELS_HOSTKERNELS_H
+#define CCL_LIB_RUNTIME_KERNELS_HOSTKERNELS_H
+
+#include "Kernels/Block.h"
+#include "ccl-c/Types.h"
+
+#include <cstring>
+
+namespace cclrt {
+
+/// Reduces `count` elements of `parts` sources in order. The result may be one
+/// of the sources, and nothing needs to be aligned.
+using ReduceKernel = void (*)(char *result, const char *const *sources,
+                              int parts, int divisor, size_t count);
+
+/// The kernel for the widest vectors that this CPU has.
+ReduceKernel findReduceKernel(cclrt_type type, cclrt_reduction reduction);
+
+/// Copies `bytes` bytes, starting at an offset into each block.
+void copyRows(const Block &to, size_t toOffset, const Block &from,
+              size_t fromOffset, size_t bytes);
+
+/// Like copyRows. Copying a block onto itself does nothing.
+inline void copyBytes(const Block &to, size_t toOffset, const Block &from,
+                      size_t fromOffset, size_t bytes) {
+  if (bytes == 0)
+    return;
+  if (!to.isDense() || !from.isDense())
+    copyRows(to, toOffset, from, fromOffset, bytes);
+  else if (to.data + toOffset != from.data + fromOffset)
+    std::memcpy(to.data + toOffset, from.data + fromOffset, bytes);
+}
+
+inline void copyBlock(const Block &to, const Block &from) {
+  copyBytes(to, 0, from, 0, to.bytes());
+}
+
+} // namespace cclrt
+
+#endif // CCL_LIB_RUNTIME_KERNELS_HOSTKERNELS_H

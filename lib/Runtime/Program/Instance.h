@@ -1,0 +1,123 @@
+//===- Instance.h - A program bound to a context --------------------------===//
+
+#ifndef CCL_LIB_RUNTIME_PROGRAM_INSTANCE_H
+#define CCL_LIB_RUNTIME_PROGRAM_INSTANCE_H
+
+#include "Context.h"
+#include "Program/Program.h"
+
+#include <atomic>
+
+namespace cclrt {
+
+/// The operation at one place in a program. Its description is built once, and
+/// each call writes its words into the places that vary.
+class Site : public Operation {
+public:
+  Site(const cclrt_instance &instance, const SiteInfo &info);
+
+  void takeWords(const cclrt_instance &instance, const int64_t *words);
+  void copy(Context &context) const;
+
+  const SiteInfo &info;
+
+private:
+  cclrt_device describeBuffer(const cclrt_instance &instance,
+                              const BufferUse &use, cclrt_tensor &tensor);
+  void fetchSizes(Context &context);
+
+  std::vector<cclrt_segment> segments;
+  /// Where each word goes. All are eight bytes wide.
+  std::vector<void *> places;
+  /// The same for the entry's own words, with their indices.
+  std::vector<std::pair<void *, int64_t>> entryPlaces;
+  /// Shapes and strides with parts that vary.
+  std::deque<std::vector<int64_t>> varying;
+  /// Whether only addresses vary.
+  bool isStatic = true;
+  /// Whether all that the ranks must agree on was known to the compiler.
+  bool isProvable = true;
+  cclrt_device sourceDevice = CCLRT_CPU, sizesDevice = CCLRT_CPU;
+  cclrt_tensor sizesBuffer = {};
+  std::vector<int64_t> sizes;
+};
+
+} // namespace cclrt
+
+struct cclrt_instance {
+public:
+  cclrt_instance(cclrt::Context &context, const cclrt::Program &program,
+                 void *arena);
+  ~cclrt_instance();
+
+  void call(const cclrt::EntryInfo &entry,
+            std::span<const cclrt_tensor> arguments,
+            std::span<cclrt_tensor> results);
+
+  cclrt::Site &site(int64_t index) {
+    std::unique_ptr<cclrt::Site> &slot = sites[index];
+    if (!slot) [[unlikely]]
+      slot = std::make_unique<cclrt::Site>(*this, program.sites[index]);
+    return *slot;
+  }
+
+  cclrt::Context &context;
+  const cclrt::Program &program;
+  /// By the manifest's number of their partition.
+  std::vector<const cclrt::Group *> groups;
+  /// By device.
+  std::array<char *, 2> arenas = {};
+
+  std::atomic<bool> isRunning = false;
+  bool isEntryProved = false;
+  /// The running entry's arguments and results.
+  std::vector<int64_t> words;
+  /// Pooled buffers that the running call holds.
+  std::vector<cclrt::Lease> pooled;
+  /// Buffers for the dynamic results of the running call.
+  std::vector<std::pair<cclrt::Memory *, char *>> allocatedResults;
+
+private:
+  /// The steps on which ranks meet at an entry's two ends.
+  struct Gate {
+    std::string purpose;
+    cclrt::Operation step;
+  };
+  struct EntryState {
+    Gate begin, end;
+    /// The addresses that were last found not to overlap.
+    std::vector<int64_t> checkedWords;
+  };
+
+  void passLeaves(const cclrt::EntryInfo &entry,
+                  std::span<const cclrt_tensor> arguments,
+                  std::span<cclrt_tensor> results);
+  void checkOverlap(const cclrt::EntryInfo &entry,
+                    std::span<const cclrt_tensor> arguments,
+                    std::span<const cclrt_tensor> results);
+  EntryState &stateOf(const cclrt::EntryInfo &entry);
+  uint64_t hashUniformArguments(const cclrt::EntryInfo &entry,
+                                std::span<const cclrt_tensor> arguments) const;
+  void meet(Gate &gate, uint64_t pairing);
+  void invoke(cclrt_entry_function function);
+
+  std::vector<std::unique_ptr<cclrt::Site>> sites;
+  std::unordered_map<const cclrt::EntryInfo *, EntryState> entryStates;
+  std::pair<const cclrt::EntryInfo *, EntryState *> lastEntry = {};
+  std::array<bool, 2> ownsArena = {};
+  /// Strided buffers that the caller gave, with their dense stand-ins.
+  struct StandIn {
+    const cclrt_tensor *given;
+    cclrt_device device;
+    cclrt::Lease dense;
+    bool isWritten;
+  };
+  std::vector<StandIn> standIns;
+  cclrt::OverlapFinder overlaps;
+};
+
+namespace cclrt {
+using Instance = cclrt_instance;
+} // namespace cclrt
+
+#endif // CCL_LIB_RUNTIME_PROGRAM_INSTANCE_H

@@ -1,0 +1,22 @@
+find_package(CLI11 REQUIRED)
+add_executable(ccl-run
+  ccl-run/Arrays.cpp
+  ccl-run/Launch.cpp
+  ccl-run/Print.cpp
+  ccl-run/Rank.cpp
+  ccl-run/ccl-run.cpp)
+target_link_libraries(ccl-run PRIVATE cclrt CCLFiles CLI11::CLI11 Threads::Threads)
+target_include_directories(ccl-run PRIVATE ${PROJECT_SOURCE_DIR}/lib/Runtime)
+target_compile_options(ccl-run PRIVATE -O1)
+
+if(CCL_BUILD_COMPILER)
+  foreach(tool ccl-compile ccl-opt)
+    add_executable(${tool} ${tool}/${tool}.cpp)
+    target_compile_options(${tool} PRIVATE ${CCL_COMPILER_OPTIONS})
+    target_precompile_headers(${tool} REUSE_FROM CCLPrecompiled)
+    target_link_libraries(${tool} PRIVATE CCLPipelines)
+    # The precompiled header is for libraries.
+    target_compile_options(${tool} PRIVATE -fPIC)
+  endforeach()
+  add_dependencies(ccl-compile cclrt cclmatmul_f32 cclmatmul_f64)
+endif()

@@ -1,0 +1,177 @@
+//===- Print.cpp - Results as text and JSON -------------------------------===//
+
+#include "Kernels/Arithmetic.h"
+#include "Run.h"
+
+#include <cmath>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+using namespace cclrt;
+using namespace cclrun;
+using nlohmann::json;
+
+namespace {
+class Formatter {
+public:
+  Formatter(std::span<const ArrayView> leaves, bool asJson)
+      : leaves(leaves), asJson(asJson) {}
+
+  std::string format(const json &tree) {
+    text.clear();
+    appendTree(tree);
+    return text;
+  }
+
+private:
+  void appendTree(const json &tree);
+  void appendArray(cclrt_type type, std::span<const int64_t> shape,
+                   std::string_view bytes, bool abridges);
+  void appendElement(cclrt_type type, const char *data);
+
+  template <typename Float>
+  void appendFloat(Float value) {
+    if (!std::isfinite(value)) {
+      const char *name = std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
+      text += asJson ? fmt::format("\"{}\"", name) : name;
+      return;
+    }
+    // A reader of JSON makes a double of it, which should be this very number.
+    std::string digits =
+        asJson ? fmt::format("{}", double{value}) : fmt::format("{}", value);
+    text += digits.find_first_of(".e") == std::string::npos ? digits + ".0"
+                                                            : digits;
+  }
+
+  std::span<const ArrayView> leaves;
+  bool asJson;
+  std::string text;
+};
+} // namespace
+
+void Formatter::appendElement(cclrt_type type, const char *data) {
+  // A reducer knows how its type is stored.
+  visitReducer(type, CCLRT_MAX, [&](auto reducer) {
+    typename decltype(reducer)::Stored stored;
+    std::memcpy(&stored, data, sizeof(stored));
+    auto value = decltype(reducer)::load(stored);
+    if constexpr (requires { value.real; }) {
+      text += '[';
+      appendFloat(value.real);
+      text += ", ";
+      appendFloat(value.imag);
+      text += ']';
+    } else if constexpr (std::is_floating_point_v<decltype(value)>) {
+      appendFloat(value);
+    } else {
+      text += type == CCLRT_BOOL ? fmt::format("{}", value != 0)
+                                 : fmt::format("{}", +value);
+    }
+  });
+}
+
+void Formatter::appendArray(cclrt_type type, std::span<const int64_t> shape,
+                            std::string_view bytes, bool abridges) {
+  if (shape.empty())
+    return appendElement(type, bytes.data());
+  constexpr int64_t kEdge = 3;
+  text += '[';
+  for (int64_t index = 0; index < shape[0]; ++index) {
+    text += index > 0 ? ", " : "";
+    if (abridges && index == kEdge && shape[0] > 2 * kEdge) {
+      text += "..., ";
+      index = shape[0] - kEdge;
+    }
+    size_t step = bytes.size() / shape[0];
+    appendArray(type, shape.subspan(1), bytes.substr(index * step, step),
+                abridges);
+  }
+  text += ']';
+}
+
+void Formatter::appendTree(const json &tree) {
+  if (tree.is_null()) {
+    text += "null";
+    return;
+  }
+  if (tree.is_string()) {
+    constexpr size_t kMaxShownElements = 1000;
+    const ArrayView &leaf = leaves.front();
+    leaves = leaves.subspan(1);
+    return appendArray(leaf.type, leaf.shape, leaf.bytes,
+                       !asJson && leaf.bytes.size() >
+                                      kMaxShownElements * bytesOf(leaf.type));
+  }
+  bool isDict = tree.contains("dict"), isFirst = true;
+  text += isDict ? '{' : '[';
+  for (const auto &child : tree.front().items()) {
+    text += std::exchange(isFirst, false) ? "" : ", ";
+    text += isDict ? json(child.key()).dump() + ": " : "";
+    appendTree(child.value());
+  }
+  text += isDict ? '}' : ']';
+}
+
+std::vector<std::string>
+cclrun::formatResults(const char *trees, std::span<const ArrayView> leaves,
+                      bool asJson) {
+  Formatter formatter(leaves, asJson);
+  std::vector<std::string> results;
+  for (const json &tree : json::parse(trees))
+    results.push_back(formatter.format(tree));
+  return results;
+}
+
+static void writeTrace(const std::string &path,
+                       const std::vector<json> &reports) {
+  json events = json::array();
+  for (size_t rank = 0; rank < reports.size(); ++rank) {
+    events.push_back({{"ph", "M"},
+                      {"name", "process_name"},
+                      {"pid", rank},
+                      {"tid", rank},
+                      {"args", {{"name", fmt::format("rank {}", rank)}}}});
+    for (json event : reports[rank]["events"]) {
+      event.update({{"ph", "X"}, {"pid", rank}, {"tid", rank}});
+      events.push_back(std::move(event));
+    }
+  }
+  std::string text = json{{"traceEvents", events}}.dump();
+  writeFile(path, {{text}});
+}
+
+void cclrun::printReports(const Options &options,
+                          const std::vector<json> &reports) {
+  if (!options.trace.empty())
+    writeTrace(options.trace, reports);
+
+  std::string text = options.json ? "{\"results\": [" : "";
+  json stats = json::array();
+  double slowest = 0;
+  for (size_t rank = 0; rank < reports.size(); ++rank) {
+    const json &report = reports[rank];
+    stats.push_back(report["stats"]);
+    slowest = std::max(slowest, report["call_us"].get<double>());
+    std::vector<std::string> results = report["results"];
+    if (options.json)
+      text +=
+          fmt::format("{}[{}]", rank > 0 ? ", " : "", fmt::join(results, ", "));
+    else
+      for (const std::string &result : results)
+        text += fmt::format("rank {}: {}\n", rank, result);
+  }
+
+  if (options.json) {
+    text += "]";
+    text += options.repeat ? fmt::format(", \"call_us\": {:.3f}", slowest) : "";
+    text += options.stats ? ", \"stats\": " + stats.dump() : "";
+    text += "}\n";
+  } else {
+    for (size_t rank = 0; options.stats && rank < stats.size(); ++rank)
+      text += fmt::format("stats of rank {}: {}\n", rank, stats[rank].dump());
+    text += options.repeat ? fmt::format("call_us: {:.3f}\n", slowest) : "";
+  }
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() ||
+      std::fflush(stdout) != 0)
+    fail("cannot print the results: {}", std::strerror(errno));
+}

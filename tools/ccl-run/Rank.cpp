@@ -1,0 +1,226 @@
+//===- Rank.cpp - What one rank does --------------------------------------===//
+
+#include "Run.h"
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+using namespace cclrt;
+using namespace cclrun;
+using nlohmann::json;
+
+static int64_t now() {
+  return std::chrono::nanoseconds(
+             std::chrono::steady_clock::now().time_since_epoch())
+      .count();
+}
+
+static size_t bytesOf(const cclrt_tensor &tensor) {
+  size_t bytes = bytesOf(tensor.type);
+  for (int axis = 0; axis < tensor.ndim; ++axis)
+    bytes *= tensor.shape[axis];
+  return bytes;
+}
+
+static bool isStatic(const cclrt_leaf &leaf) {
+  return std::count(leaf.shape, leaf.shape + leaf.ndim, CCLRT_DYNAMIC) == 0;
+}
+
+namespace {
+/// The buffers that it allocates end with its context.
+class Rank {
+public:
+  Rank(const Options &options, const cclrt_entry &entry, cclrt_context *context)
+      : options(options), entry(entry), context(context) {}
+  ~Rank() { cclrt_instance_destroy(instance); }
+
+  void run(const cclrt_program *program);
+
+private:
+  void *allocate(cclrt_device device, size_t bytes) {
+    void *data = nullptr;
+    check(cclrt_allocate(context, device, bytes, &data));
+    return data;
+  }
+  void readArgument(size_t index);
+  void prepare();
+  /// Returns the microseconds that it took.
+  double call(bool isFirst);
+  std::vector<ArrayView> viewResults();
+  std::vector<json> gather(const json &report);
+
+  const Options &options;
+  const cclrt_entry &entry;
+  cclrt_context *context;
+  cclrt_instance *instance = nullptr;
+
+  std::vector<StoredArray> inputs;
+  std::vector<cclrt_tensor> arguments, results;
+  std::vector<std::string> downloads;
+  cclrt_stats before = {sizeof(cclrt_stats)}, after = before;
+  std::vector<cclrt_event> events;
+};
+} // namespace
+
+void Rank::readArgument(size_t index) {
+  const StoredArray &input = inputs[index];
+  if (entry.arguments[index].device == CCLRT_CPU)
+    return input.readInto(static_cast<char *>(arguments[index].data));
+  std::vector<char> host(input.bytes());
+  input.readInto(host.data());
+  check(cclrt_copy(context, arguments[index].data, CCLRT_CUDA, host.data(),
+                   CCLRT_CPU, host.size()));
+}
+
+void Rank::prepare() {
+  inputs =
+      Signature(entry.argument_trees, {entry.arguments, entry.argument_count})
+          .open(options.inputs, cclrt_rank(context), entry);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const cclrt_leaf &leaf = entry.arguments[index];
+    arguments.push_back({allocate(leaf.device, inputs[index].bytes()),
+                         leaf.type, leaf.ndim, inputs[index].shape.data()});
+    readArgument(index);
+  }
+  for (const cclrt_leaf &leaf : std::span(entry.results, entry.result_count)) {
+    cclrt_tensor &result = results.emplace_back(
+        cclrt_tensor{nullptr, leaf.type, leaf.ndim, leaf.shape});
+    if (isStatic(leaf))
+      result.data = allocate(leaf.device, bytesOf(result));
+  }
+}
+
+double Rank::call(bool isFirst) {
+  // Every call gets the arguments that the files hold.
+  for (size_t index = 0; !isFirst && index < arguments.size(); ++index)
+    if (entry.arguments[index].flags & CCLRT_WRITTEN)
+      readArgument(index);
+  for (size_t index = 0; !isFirst && index < results.size(); ++index)
+    if (!isStatic(entry.results[index]))
+      cclrt_release(context, entry.results[index].device, results[index].data);
+
+  cclrt_get_stats(context, &before);
+  int64_t begin = now();
+  check(cclrt_call(instance, &entry, arguments.data(), arguments.size(),
+                   results.data(), results.size()));
+  check(cclrt_synchronize(context));
+  int64_t end = now();
+  cclrt_get_stats(context, &after);
+  if (!options.trace.empty())
+    events.push_back(
+        {sizeof(cclrt_event), entry.name, entry.location, 0, begin, end});
+  return static_cast<double>(end - begin) / 1000;
+}
+
+std::vector<ArrayView> Rank::viewResults() {
+  std::vector<ArrayView> views;
+  downloads.resize(results.size());
+  for (size_t index = 0; index < results.size(); ++index) {
+    const cclrt_tensor &result = results[index];
+    std::string_view bytes(static_cast<const char *>(result.data),
+                           bytesOf(result));
+    if (entry.results[index].device == CCLRT_CUDA) {
+      std::string &host = downloads[index];
+      host.resize(bytes.size());
+      check(cclrt_copy(context, host.data(), CCLRT_CPU, result.data, CCLRT_CUDA,
+                       host.size()));
+      bytes = host;
+    }
+    views.push_back(
+        {result.type, {result.shape, result.shape + result.ndim}, bytes});
+  }
+  return views;
+}
+
+/// Returns all the ranks' reports on rank 0, and none elsewhere.
+std::vector<json> Rank::gather(const json &report) {
+  std::vector<uint8_t> own = json::to_cbor(report);
+  int64_t length = std::ssize(own), one = 1, ranks = cclrt_size(context);
+  std::vector<int64_t> lengths(ranks);
+  cclrt_op op = {.struct_size = sizeof(op),
+                 .kind = CCLRT_ALLGATHER,
+                 .label = "ccl-run's collection of the results"};
+  cclrt_segment segment = {{&length, CCLRT_I64, 1, &one},
+                           {lengths.data(), CCLRT_I64, 1, &ranks}};
+  check(cclrt_run(context, &op, &segment, 1));
+
+  bool isRoot = cclrt_rank(context) == 0;
+  int64_t total = isRoot ? std::reduce(lengths.begin(), lengths.end()) : 0;
+  std::vector<uint8_t> all(total);
+  op.kind = CCLRT_GATHER;
+  op.flags = CCLRT_UNEVEN;
+  segment = {{own.data(), CCLRT_U8, 1, &length},
+             {all.data(), CCLRT_U8, 1, &total}};
+  check(cclrt_run(context, &op, &segment, 1));
+
+  std::vector<json> reports;
+  for (auto next = all.begin(); next != all.end();
+       next += lengths[reports.size() - 1])
+    reports.push_back(json::from_cbor(next, next + lengths[reports.size()]));
+  return reports;
+}
+
+void Rank::run(const cclrt_program *program) {
+  check(cclrt_instance_create(context, program, nullptr, &instance));
+  prepare();
+  // The clocks of machines differ, so a trace counts from a moment they share.
+  int64_t origin = 0;
+  if (!options.trace.empty()) {
+    check(cclrt_barrier(context));
+    origin = now();
+    cclrt_set_tracer(
+        context,
+        [](void *rank, const cclrt_event *event) {
+          static_cast<Rank *>(rank)->events.push_back(*event);
+        },
+        this);
+  }
+  std::vector<double> times(options.repeat.value_or(1));
+  for (double &time : times)
+    time = call(&time == times.data());
+  cclrt_set_tracer(context, nullptr, nullptr);
+  std::ranges::nth_element(times, times.begin() + std::ssize(times) / 2);
+
+  std::vector<ArrayView> views = viewResults();
+  json report = {
+      {"results", formatResults(entry.result_trees, views, options.json)},
+      {"call_us", times[times.size() / 2]},
+      {"stats",
+       {{"collectives", after.collectives - before.collectives},
+        {"copied_bytes", after.copied_bytes - before.copied_bytes},
+        {"allocations", after.allocations - before.allocations},
+        {"arena_bytes", cclrt_program_arena_bytes(program)}}},
+      {"events", json::array()}};
+  for (const cclrt_event &event : events)
+    report["events"].push_back(
+        {{"name", event.name},
+         {"ts", static_cast<double>(event.begin - origin) / 1000},
+         {"dur", static_cast<double>(event.end - event.begin) / 1000},
+         {"args",
+          {{"location", event.location ? event.location : ""},
+           {"bytes", event.bytes}}}});
+
+  // Files are written only once every rank is known to have succeeded.
+  std::vector<json> reports = gather(report);
+  Signature(entry.result_trees, {entry.results, entry.result_count})
+      .write(options.outputs, cclrt_rank(context), views);
+  if (!reports.empty())
+    printReports(options, reports);
+}
+
+bool cclrun::runRank(const Options &options, const cclrt_program *program,
+                     const cclrt_entry &entry, cclrt_config config) {
+  cclrt_context *context = nullptr;
+  bool succeeded = true;
+  try {
+    check(cclrt_context_create(&config, &context));
+    Rank(options, entry, context).run(program);
+  } catch (const std::exception &error) {
+    reportError(error.what());
+    if (context)
+      cclrt_abort(context, error.what());
+    succeeded = false;
+  }
+  cclrt_context_destroy(context);
+  return succeeded;
+}
