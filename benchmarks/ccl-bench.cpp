@@ -23,6 +23,8 @@ using nlohmann::json;
 
 static constexpr size_t kLargest = 64 << 20;
 static constexpr int kRounds = 7;
+static constexpr size_t kHandshakes = 1000;
+static const Workload kBarrier = {"", CCLRT_BARRIER, CCLRT_F32, 0, 1, 1};
 
 static void require(bool holds, std::string_view message) {
   if (holds)
@@ -114,6 +116,8 @@ struct Contender {
   std::string name;
   Call call;
   Buffers buffers;
+  /// It times the machine, and has neither input nor result.
+  bool isHandshake = false;
 };
 
 /// Seconds for all the calls with the rewriting of their input, and for the
@@ -132,7 +136,9 @@ struct Shared {
 };
 } // namespace
 
-static Timing measure(const Workload &workload, const Contender &contender, int rank, size_t calls) {
+static Timing measure(const Workload &given, const Contender &contender, int rank, size_t calls) {
+  const Workload &workload = contender.isHandshake ? kBarrier : given;
+  calls = contender.isHandshake ? kHandshakes : calls;
   auto time = [&](size_t count, bool communicates) {
     auto begin = std::chrono::steady_clock::now();
     for (size_t call = 0; call < count; ++call) {
@@ -198,7 +204,7 @@ static void lead(Shared &shared, const std::vector<Workload> &workloads,
           sem_wait(&shared.done);
           double seconds = std::max(first.withCalls, shared.secondRank.withCalls) -
                            std::max(first.rewriting, shared.secondRank.rewriting);
-          line[contender.name].push_back(seconds * 1e6 / static_cast<double>(shared.calls));
+          line[contender.name].push_back(seconds * 1e6 / static_cast<double>(contender.isHandshake ? kHandshakes : shared.calls));
         }
       }
     }
@@ -250,7 +256,8 @@ static void run(int rank, const cclrt_program *program, const std::vector<Worklo
     return [&, own](const Workload &workload) -> std::vector<Contender> {
       return {{"threads", ours.compiled(workload), ours.buffers},
               {"threads, C", ours.direct(workload, ours.buffers), ours.buffers},
-              {"floor", makeFloorCall(workload, own, threadBuffers), ours.buffers}};
+              {"floor", makeFloorCall(workload, own, threadBuffers), ours.buffers},
+              {"handshake", makeFloorCall(kBarrier, own, threadBuffers), ours.buffers, true}};
     };
   };
   std::jthread second([&] {

@@ -135,7 +135,8 @@ def summarise(series: list[Times], name: str) -> str:
 def describe(workload: Workload, times: Times, names: list[str]) -> str:
     median = statistics.median
     ours = (f"{n} {median(times[n]):.2f} ({median(speedups(times, n)):.2f}x)" for n in names)
-    return f"  {workload.bytes:>9} B  us: Open MPI {median(times['peer']):.2f}  {'  '.join(ours)}"
+    peer = f"handshake {median(times['handshake']):.2f}  Open MPI {median(times['peer']):.2f}"
+    return f"  {workload.bytes:>9} B  us: {peer}  {'  '.join(ours)}"
 
 
 def main() -> None:
@@ -145,7 +146,7 @@ def main() -> None:
     options = parser.parse_args()
     all_series = list(list_series(options.kinds, options.types))
     measured = measure([workload for _, series in all_series for workload in series])
-    print("Ratios are Open MPI's time over ours. The floor of a barrier is one handshake.")
+    print("Ratios are Open MPI's time over ours. A handshake shows how near the two cores are.")
     for title, workloads in all_series:
         series = [next(measured) for _ in workloads]
         names = [name for name in COLUMNS if name in series[0]]

@@ -48,13 +48,16 @@ struct Layout {
   size_t pieceBytes = 0;
   /// Where each piece begins in a row, and then where the last one ends.
   const size_t *bounds = nullptr;
+  /// The row continues others, which have used up this much of the pieces.
+  size_t skipped = 0;
 
   static Layout uncut(size_t bytes) { return {1, bytes, bytes}; }
 
   size_t bytes() const { return rows * rowBytes; }
   size_t pieceBegin(int position) const {
-    return bounds ? bounds[position]
-                  : std::min(position * pieceBytes, rowBytes);
+    if (bounds)
+      return bounds[position];
+    return std::clamp(position * pieceBytes, skipped, skipped + rowBytes) - skipped;
   }
   size_t pieceRowBytes(int position) const {
     return pieceBegin(position + 1) - pieceBegin(position);

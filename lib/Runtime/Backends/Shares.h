@@ -15,31 +15,29 @@ public:
   /// The two calls are valid until the next division.
   std::pair<Call, Call> divide(const Call &call, Memory &memory) {
     const Group &group = *call.group;
-    auto cutIntoShares = [&](const Segment &segment) {
-      size_t bytes = segment.from.bytes();
-      return Layout{1, bytes,
-                    alignUp((bytes + group.size - 1) / group.size, kCacheLine)};
-    };
+    // The segments are cut as one, so that most lie whole in one share.
+    size_t total = 0;
+    for (const Segment &segment : call.segments)
+      total += alignUp(segment.from.bytes(), kCacheLine);
+    size_t shareBytes = alignUp((total + group.size - 1) / group.size, kCacheLine);
 
     // A member that does not receive the result has no place for its share.
     bool receives = !call.origins.empty();
     scratch.reset();
-    if (!receives) {
-      size_t bytes = 0;
-      for (const Segment &segment : call.segments)
-        bytes += cutIntoShares(segment).pieceBytes;
-      scratch = memory.borrow(bytes);
-    }
+    if (!receives)
+      scratch = memory.borrow(shareBytes);
 
     scattered.clear();
     gathered.clear();
     char *spare = scratch.get();
+    size_t skipped = 0;
     for (const Segment &segment : call.segments) {
-      Layout shares = cutIntoShares(segment);
+      Layout shares = {1, segment.from.bytes(), shareBytes, nullptr, skipped};
+      skipped += alignUp(shares.rowBytes, kCacheLine);
       Layout own = Layout::uncut(shares.pieceRowBytes(group.position));
       char *share = receives
                         ? shares.piece(segment.destination, group.position).data
-                        : std::exchange(spare, spare + shares.pieceBytes);
+                        : std::exchange(spare, spare + own.rowBytes);
       scattered.push_back({segment.type, segment.source, share, shares, own});
       gathered.push_back(
           {segment.type, share, segment.destination, own, shares});

@@ -40,7 +40,7 @@ static void copyRuns(char *to, ptrdiff_t toStride, const char *from,
   // With a constant size, each short copy becomes one move instead of a call.
   auto loop = [&](size_t bytes) __attribute__((always_inline)) {
     for (ptrdiff_t run = 0; run < static_cast<ptrdiff_t>(runs); ++run)
-      std::memcpy(to + run * toStride, from + run * fromStride, bytes);
+      copyRun(to + run * toStride, from + run * fromStride, bytes);
   };
   switch (runBytes) {
   case 1:
@@ -83,7 +83,7 @@ void cclrt::copyRows(const Block &to, size_t toOffset, const Block &from,
       return;
     }
     if (writer.pointer != reader.pointer)
-      std::memcpy(writer.pointer, reader.pointer, run);
+      copyRun(writer.pointer, reader.pointer, run);
     writer.advance(run);
     reader.advance(run);
     bytes -= run;

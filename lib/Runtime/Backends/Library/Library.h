@@ -29,6 +29,9 @@ public:
   /// asked for an average.
   virtual bool reduces(cclrt_type type, cclrt_reduction reduction) const = 0;
 
+  /// Whether `run` also moves pieces that have several rows.
+  virtual bool movesRows(const Call &) const { return false; }
+
   /// Runs a call with one segment, one row and even pieces, or returns false if
   /// the library has no such collective. All members decide alike. The smaller
   /// buffer may be the larger one's slot.

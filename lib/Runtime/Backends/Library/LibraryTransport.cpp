@@ -43,6 +43,9 @@ void LibraryTransport::runPacked(const Call &given, Completion &completion,
   if (given.segments.empty())
     return;
   ++stats.collectives;
+  if (given.segments.size() == 1 && given.isEven && library->movesRows(given) &&
+      library->run(given, completion, blocking))
+    return;
   Segment packed = pack(given, completion);
   Call call = given;
   call.segments = {&packed, 1};

@@ -17,6 +17,7 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 #include <unistd.h>
 
 using namespace cclrt;
@@ -101,8 +102,11 @@ public:
 
   void addGroup(const Group &group, const Call &call) override;
   bool reduces(cclrt_type type, cclrt_reduction reduction) const override;
-  bool run(const Call &call, Completion &completion,
-           Blocking blocking) override;
+  bool movesRows(const Call &call) const override {
+    const Segment &segment = call.segments.front();
+    return !call.info().reduces && (segment.from.rows > 1 || segment.to.rows > 1);
+  }
+  bool run(const Call &call, Completion &completion, Blocking blocking) override;
   void exchange(std::span<const Message> messages, Blocking blocking) override;
   void wait(const Call &call, Completion &completion) override;
   void cancel(const Error &error) override;
@@ -142,6 +146,7 @@ private:
     ++requestsUnderWay;
   }
 
+  std::pair<int, MPI_Datatype> describePiece(const Layout &layout, bool isCut);
   void runWhole(const Call &call, Completion *unfinished);
   bool runPieces(const Call &call, Completion *unfinished);
   void look();
@@ -151,6 +156,8 @@ private:
   double setupTimeout;
   /// By partition.
   std::vector<MPI_Comm> communicators;
+  /// By the rows, their bytes and the bytes of a piece.
+  std::map<std::array<size_t, 3>, MPI_Datatype> pieceTypes;
   size_t requestsUnderWay = 0;
   std::vector<MPI_Request> requests;
 
@@ -183,9 +190,12 @@ Mpi::Mpi(MPI_Comm parent, double timeout) : setupTimeout(timeout) {
 }
 
 Mpi::~Mpi() {
-  if (!isMpiFinalized())
-    for (MPI_Comm &communicator : communicators)
-      MPI_Comm_free(&communicator);
+  if (isMpiFinalized())
+    return;
+  for (MPI_Comm &communicator : communicators)
+    MPI_Comm_free(&communicator);
+  for (auto &[layout, type] : pieceTypes)
+    MPI_Type_free(&type);
 }
 
 std::shared_ptr<Checker> Mpi::makeChecker() {
@@ -243,6 +253,28 @@ void Mpi::runWhole(const Call &call, Completion *unfinished) {
   }
 }
 
+/// The count and the datatype of what one member sends to, or gets from, another.
+std::pair<int, MPI_Datatype> Mpi::describePiece(const Layout &layout, bool isCut) {
+  if (!isCut || layout.rows == 1)
+    return {static_cast<int>(isCut ? layout.pieceBytes : layout.bytes()), MPI_BYTE};
+  const std::array key = {layout.rows, layout.rowBytes, layout.pieceBytes};
+  if (auto known = pieceTypes.find(key); known != pieceTypes.end())
+    return {1, known->second};
+
+  // Dynamic shapes could add types for ever. MPI keeps those that are in use.
+  constexpr size_t kMaxTypes = 4096;
+  if (pieceTypes.size() == kMaxTypes)
+    checkMpi(MPI_Type_free(&pieceTypes.extract(pieceTypes.begin()).mapped()));
+  MPI_Datatype rows = MPI_DATATYPE_NULL, piece = MPI_DATATYPE_NULL;
+  auto length = static_cast<int>(layout.pieceBytes);
+  checkMpi(MPI_Type_vector(static_cast<int>(layout.rows), length, static_cast<int>(layout.rowBytes),
+                           MPI_BYTE, &rows));
+  checkMpi(MPI_Type_create_resized(rows, 0, length, &piece));
+  checkMpi(MPI_Type_free(&rows));
+  checkMpi(MPI_Type_commit(&piece));
+  return {1, pieceTypes[key] = piece};
+}
+
 /// The collectives that cut or join.
 bool Mpi::runPieces(const Call &call, Completion *unfinished) {
   const Segment &segment = call.segments.front();
@@ -252,9 +284,10 @@ bool Mpi::runPieces(const Call &call, Completion *unfinished) {
   // place, and Open MPI's reduces everything on one rank.
   if (larger.bytes() > INT_MAX || call.info().reduces)
     return false;
-  auto count = static_cast<int>(larger.pieceBytes);
-  if (count == 0)
+  if (larger.bytes() == 0)
     return true;
+  auto [sourceCount, sourceType] = describePiece(segment.from, call.info().splits);
+  auto [resultCount, resultType] = describePiece(segment.to, call.info().joins);
 
   int self = call.group->position;
   void *source = segment.source, *result = segment.destination;
@@ -262,8 +295,8 @@ bool Mpi::runPieces(const Call &call, Completion *unfinished) {
       call.incoming(segment, self).data == call.outgoing(segment, self).data)
     (call.info().splits ? result : source) = MPI_IN_PLACE;
   auto issueWith = [&](auto blocks, auto starts, auto... root) {
-    issue(unfinished, blocks, starts, source, count, MPI_BYTE, result, count,
-          MPI_BYTE, root..., communicator);
+    issue(unfinished, blocks, starts, source, sourceCount, sourceType, result, resultCount,
+          resultType, root..., communicator);
   };
   if (call.kind == CCLRT_SCATTER)
     issueWith(MPI_Scatter, MPI_Iscatter, call.root);

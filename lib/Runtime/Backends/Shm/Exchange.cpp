@@ -4,6 +4,7 @@
 
 #include "Kernels/HostKernels.h"
 #include "Memory.h"
+#include "Stopwatch.h"
 #include "ccl/Support/ElementType.h"
 
 #include <bit>
@@ -11,10 +12,16 @@
 using namespace cclrt;
 using namespace cclrt::shm;
 
-/// From this average block size on, reading in place beats a copy through the
-/// slot, although it takes a second round.
+// Reading in place saves a copy, but takes the sender's buffer out of its cache,
+// which the sender pays for when it next writes there. That is cheap between
+// cores that share a cache, and between others only for buffers that outgrow it.
+static constexpr size_t kMinDirectBytesNear = 512 << 10;
+static constexpr size_t kMinDirectBytesFar = 8 << 20;
+/// For less, on average, a list of blocks costs more than their bytes.
 static constexpr size_t kMinDirectBlockBytes = 1 << 10;
-static constexpr size_t kMinDirectBytes = 8 << 10;
+/// A line from a core that shares no cache with this one takes longer.
+static constexpr double kFarLineSeconds = 85e-9;
+static constexpr size_t kMaxPrefetchedBytes = 256;
 
 namespace {
 /// A block as it is listed in a slot.
@@ -98,15 +105,25 @@ void Exchange::forEachWindow(Visit visit) const {
   }
 }
 
+/// Times one line that `member` has just written. Threads and virtual cores
+/// move, so this is done again in every large exchange.
+void Exchange::measureDistance(int member) {
+  Stopwatch stopwatch;
+  std::ignore = slotOf(member).probe.load(std::memory_order_acquire);
+  farness = std::clamp(farness + (stopwatch.seconds() > kFarLineSeconds ? 1 : -1), -2, 2);
+}
+
 bool Exchange::shouldOfferDirectly() const {
-  if (segments.size() * sizeof(ListedBlock) > windowBytes)
-    return false;
   size_t bytes = 0;
   for (const Segment &segment : segments)
     bytes += segment.from.bytes();
   size_t windows = call->info().splits ? size() : 1;
-  if (bytes < windows * std::max(kMinDirectBytes,
-                                 segments.size() * kMinDirectBlockBytes))
+  if (bytes <= windows * windowBytes || segments.size() * sizeof(ListedBlock) > windowBytes ||
+      bytes < segments.size() * kMinDirectBlockBytes)
+    return false;
+  // Where ranks take turns on a core, each round costs more than any copy.
+  if (world.hasEnoughProcessors() &&
+      bytes < (farness > 0 ? kMinDirectBytesFar : kMinDirectBytesNear) * (size() == 2 ? windows : 1))
     return false;
   return std::ranges::all_of(segments, [&](const Segment &segment) {
     // Peers must not read a buffer while this rank reduces into it.
@@ -169,6 +186,14 @@ void Exchange::begin(const Call &current, bool movesData) {
     fillWindows(slot);
   }
   slot.isDirect = anyDirect = isDirect;
+  if (isDirect || isSending)
+    slot.probe.fetch_add(1, std::memory_order_relaxed);
+  expectedBytes = 0;
+  if (size() == 2 && !segments.empty() && current.origins.contains(positionOf(1 - self)))
+    expectedBytes = current.incoming(segments.front(), positionOf(1 - self)).bytes();
+  // Fetching a longer payload early would only disturb its writer.
+  if (expectedBytes > kMaxPrefetchedBytes)
+    expectedBytes = 0;
   publish(slot, current);
 
   // This rank's own part moves while it would only wait. A long copy must not
@@ -203,6 +228,8 @@ void Exchange::step() {
     anyMore |= slot.hasMore;
     if (phase == Phase::First) {
       anyDirect |= slot.isDirect;
+      if ((slot.isDirect || slot.hasMore) && member == (self + 1) % size())
+        measureDistance(member);
       peer.isDirect =
           slot.isDirect && call->origins.contains(positionOf(member));
       if (peer.isDirect) {
@@ -221,7 +248,7 @@ void Exchange::step() {
   if (!call->info().reduces)
     receive();
   else if (!call->origins.empty() && size() > 1)
-    reduce(anyMore);
+    reduce(anyMore, readsDirectly);
   scope.reset();
 
   phase = anyMore ? Phase::Streaming : anyDirect ? Phase::Closing : Phase::Done;
@@ -276,7 +303,7 @@ void Exchange::receive() {
   }
 }
 
-void Exchange::reduce(bool isWindowed) {
+void Exchange::reduce(bool isWindowed, bool readsDirectly) {
   walk(
       peers[self].received, isWindowed ? windowBytes : SIZE_MAX,
       [&](const Segment &segment) { return call->incoming(segment, self); },
@@ -287,6 +314,11 @@ void Exchange::reduce(bool isWindowed) {
         int elementShift = std::countr_zero(bytesOf(segment.type));
         // All members' pieces have the rows of this rank's own.
         Block own = call->outgoing(segment, self);
+        // Short rows reduce faster as one run, which the result has room for.
+        if (!own.isDense() && !readsDirectly && own.rowBytes < kMinDirectBlockBytes) {
+          copyBytes(result, offset, own, offset, length);
+          own = result;
+        }
         for (size_t done = 0; done < length;) {
           size_t at = offset + done, run = length - done;
           if (!own.isDense())

@@ -47,13 +47,16 @@ private:
   void fillWindows(Slot &slot);
   void copyOwnPart() const;
   void receive();
-  void reduce(bool isWindowed);
+  void reduce(bool isWindowed, bool readsDirectly);
+  void measureDistance(int member);
   Block directBlock(int member, size_t segment) const;
 
   Phase phase = Phase::Done;
   std::span<const Segment> segments;
   size_t windowBytes = 0;
   bool isSending = false, anyDirect = false;
+  /// Positive while the next member seems to share no cache with this one.
+  int farness = 0;
 
   struct Peer {
     Cursor sent, received;

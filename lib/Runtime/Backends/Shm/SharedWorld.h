@@ -33,6 +33,8 @@ struct alignas(128) Slot {
   bool hasMore;
   uint64_t fingerprint;
   std::array<char, kPayloadBytes> payload;
+  /// Written with a large message, for a reader to time.
+  alignas(128) std::atomic<uint32_t> probe;
 };
 
 /// Two slots are enough: a member that has seen everyone reach a round knows
