@@ -1,1 +1,6 @@
+add_subdirectory(Runtime)
 add_subdirectory(StandIn)
+
+if(CCL_BUILD_COMPILER)
+  configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
+endif()

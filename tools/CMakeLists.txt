@@ -20,3 +20,8 @@ if(CCL_BUILD_COMPILER)
   endforeach()
   add_dependencies(ccl-compile cclrt cclmatmul_f32 cclmatmul_f64)
 endif()
+
+# The runtime loads the plugin by its name.
+if(TARGET cclrt_mpi)
+  add_dependencies(ccl-run cclrt_mpi)
+endif()

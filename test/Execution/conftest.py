@@ -29,6 +29,14 @@ def pytest_generate_tests(metafunc):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "computes: the program has linalg compute")
+    config.addinivalue_line("markers", "on_backend: the test runs on the chosen backends")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "backend" in item.fixturenames:
+            item.add_marker("on_backend")
 
 
 @pytest.fixture(scope="session")

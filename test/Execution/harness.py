@@ -1,5 +1,6 @@
 """Compiles and runs programs with the tools, as users do."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -122,3 +123,19 @@ def main(arguments, body, **results):
 
 def i32(*per_rank):
     return [np.array(values, np.int32) for values in per_rank]
+
+
+def descendants(pid):
+    children = []
+    with contextlib.suppress(OSError):
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            children += map(int, (task / "children").read_text().split())
+    return [each for child in children for each in (child, *descendants(child))]
+
+
+def is_running(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+

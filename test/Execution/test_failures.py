@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import assert_fails, i32, main
+from harness import assert_fails, descendants, i32, is_running, main
 
 FLAGS = [np.True_, np.False_]
 
@@ -116,20 +116,6 @@ def test_time_out_names_the_sleeper(optimised, monkeypatch):
     assert_fails(process, "timed out after 2 s", "ccl.allreduce", "program.mlir:5:")
     if "CCL_NO_SHARED_MEMORY" not in optimised.backend.environment:
         assert "rank 2 has not arrived" in process.stderr or "rank 2 is not waiting" in process.stderr
-
-
-def descendants(pid):
-    children = []
-    with contextlib.suppress(OSError):
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            children += map(int, (task / "children").read_text().split())
-    return [each for child in children for each in (child, *descendants(child))]
-
-
-def is_running(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    return False
 
 
 def wait_until(condition):

@@ -29,19 +29,38 @@ static constexpr size_t kMaxBytes = size_t{1} << 30;
 /// lost.
 static std::atomic<bool> hasAnyFailed;
 
-static void initializeMpi() {
+[[noreturn]] static void endJob(const Error &error) {
+  fmt::print(stderr, "error: {} (MPI cannot give up a call, so the job ends)\n", error.what());
+  std::fflush(nullptr);
+  // The launcher ends the other ranks when one exits unfinalised.
+  _exit(1);
+}
+
+/// Starting and ending MPI wait for all ranks too, and are slow by themselves.
+static Watchdog watchLifecycle(const char *function, double timeout) {
+  double limit = std::max(timeout, 10.0);
+  return Watchdog([=, stopwatch = Stopwatch()] {
+    if (stopwatch.seconds() > limit)
+      endJob({CCLRT_TIMED_OUT, fmt::format("timed out after {} s in {}", limit, function)});
+  });
+}
+
+static void initializeMpi(double timeout) {
   static std::once_flag once;
+  static const double firstTimeout = timeout;
   std::call_once(once, [] {
     int isInitialized = 0, provided = 0;
     checkMpi(MPI_Initialized(&isInitialized));
     if (isInitialized)
       return;
-    checkMpi(
-        MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
+    Watchdog watchdog = watchLifecycle("MPI_Init", firstTimeout);
+    checkMpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
     on_exit(
         [](int status, void *) {
-          if (status == 0 && !hasAnyFailed && !isMpiFinalized())
-            MPI_Finalize();
+          if (status != 0 || hasAnyFailed || isMpiFinalized())
+            return;
+          Watchdog watchdog = watchLifecycle("MPI_Finalize", firstTimeout);
+          MPI_Finalize();
         },
         nullptr);
   });
@@ -150,7 +169,6 @@ private:
   void runWhole(const Call &call, Completion *unfinished);
   bool runPieces(const Call &call, Completion *unfinished);
   void look();
-  [[noreturn]] void endJob(const Error &error);
 
   int worldRank = 0, worldSize = 0;
   double setupTimeout;
@@ -374,14 +392,7 @@ void Mpi::cancel(const Error &error) {
     endJob(error);
 }
 
-void Mpi::endJob(const Error &error) {
-  fmt::print(stderr,
-             "error: {} (MPI cannot give up a transfer, so the job ends)\n",
-             error.what());
-  std::fflush(nullptr);
-  // The launcher ends the other ranks when one exits unfinalised.
-  _exit(1);
-}
+
 
 void Mpi::look() {
   if (uint64_t stay = stays; stay != watchedStay || !current) {
@@ -418,7 +429,7 @@ void Mpi::look() {
 }
 
 MpiLibrary *cclrt::cclrtOpenMpi(const void *communicator, double timeout) {
-  initializeMpi();
+  initializeMpi(timeout);
   return new Mpi(communicator ? *static_cast<const MPI_Comm *>(communicator)
                               : MPI_COMM_WORLD,
                  timeout);

@@ -1,0 +1,115 @@
+"""Kills, stops or delays a random rank: no hang, no wrong result, nothing left over."""
+
+import argparse
+import collections
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import BACKENDS, Runner, descendants, is_running
+
+RANKS, TRIPS = 3, 100
+PROGRAM = f"""
+func.func private @usleep(i32) -> i32
+func.func @main() -> index {{
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  %trips = arith.constant {TRIPS} : index
+  %pause = arith.constant 2000 : i32
+  %rank = ccl.rank
+  %total = scf.for %i = %zero to %trips step %one iter_args(%sum = %zero) -> index {{
+    %slept = func.call @usleep(%pause) : (i32) -> i32
+    %own = arith.addi %i, %rank : index
+    %large = tensor.splat %own : tensor<20000xindex>
+    %reduced = ccl.allreduce sum %large : tensor<20000xindex>
+    %element = tensor.extract %reduced[%i] : tensor<20000xindex>
+    %passed = ccl.permute %element shift 1 wrap : index
+    %next = arith.addi %sum, %passed : index
+    scf.yield %next : index
+  }}
+  return %total : index
+}}"""
+RIGHT = [[sum(trip + rank for trip in range(TRIPS) for rank in range(RANKS))]] * RANKS
+
+
+def is_rank(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text() == "ccl-run\n" and not descendants(pid)
+    return False
+
+
+def send(pid, number):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
+def run_once(seed, commands):
+    draw = random.Random(seed)
+    name, action = draw.choice(list(commands)), draw.choice(["kill", "stop", "delay"])
+    # Threads can only be stopped all together, and then nobody is left to notice.
+    action = "delay" if name == "threads" and action == "stop" else action
+    environment = {**os.environ, **BACKENDS[name].environment}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(commands[name], text=True, env=environment, **pipes) as job:
+        time.sleep(draw.uniform(0, 0.8 if "mpi" in name else 0.25))
+        family = descendants(job.pid)
+        victims = [job.pid] if name == "threads" else list(filter(is_rank, family))
+        if victims and job.poll() is None:
+            victim = draw.choice(victims)
+            send(victim, signal.SIGKILL if action == "kill" else signal.SIGSTOP)
+            if action == "delay":
+                time.sleep(draw.uniform(0, 0.2))
+                send(victim, signal.SIGCONT)
+        else:
+            action = "none"
+        try:
+            output, errors = job.communicate(timeout=60)
+        except subprocess.TimeoutExpired:
+            for pid in [*descendants(job.pid), job.pid]:
+                send(pid, signal.SIGKILL)
+            return name, action, f"FAILED: run {seed} hung"
+
+    time.sleep(0.2 * any(map(is_running, family)))
+    if any(map(is_running, family)):
+        return name, action, f"FAILED: run {seed} left a process"
+    if (output or job.returncode == 0) and json.loads(output or "{}").get("results") != RIGHT:
+        return name, action, f"FAILED: run {seed} printed {output}"
+    if job.returncode == 0:
+        return name, action, "right result"
+    is_clean = (job.returncode == 1 and "error: " in errors) or name == "threads"
+    if is_clean and action in ("kill", "stop"):
+        return name, action, "error"
+    return name, action, f"FAILED: run {seed} exited with {job.returncode}: {errors}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--jobs", type=int, default=6, help="how many run at once")
+    options = parser.parse_args()
+    shared_before = set(os.listdir("/dev/shm"))
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(options.jobs) as pool:
+        commands = {}
+        for backend in ("threads", "processes", "mpi", "mpi-cluster"):
+            runner = Runner(Path(name), Path(name), BACKENDS[backend])
+            command = runner.command(PROGRAM, RANKS, (), "--json", "--timeout=2")
+            commands[backend] = list(map(str, command))
+        runs = pool.map(lambda seed: run_once(seed, commands), range(options.runs))
+        outcomes = collections.Counter(runs)
+    for (backend, action, outcome), count in sorted(outcomes.items()):
+        print(f"{count:5} {backend:12} {action:6} {outcome}")
+    leftovers = set(os.listdir("/dev/shm")) - shared_before
+    if leftovers:
+        raise SystemExit(f"FAILED: left in /dev/shm: {leftovers}")
+    raise SystemExit(any("FAILED" in outcome for _, _, outcome in outcomes))
+
+
+if __name__ == "__main__":
+    main()

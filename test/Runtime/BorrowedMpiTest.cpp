@@ -1,0 +1,51 @@
+//===- BorrowedMpiTest.cpp - A caller's MPI communicator ------------------===//
+//
+// Runs under mpirun on three ranks.
+//
+//===----------------------------------------------------------------------===//
+
+#include "World.h"
+
+#include <mpi.h>
+
+static void onOddAndEvenRanks(const std::function<void(cclrt_context *, int)> &body) {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm half = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, rank % 2, -rank, &half);
+  cclrt_config config = {.struct_size = sizeof(config), .backend = CCLRT_MPI, .mpi_comm = &half};
+  cclrt_context *context = nullptr;
+  ASSERT_EQ(cclrt_context_create(&config, &context), CCLRT_OK) << cclrt_error_message();
+  body(context, rank);
+  cclrt_context_destroy(context);
+  EXPECT_EQ(MPI_Comm_free(&half), MPI_SUCCESS);
+}
+
+TEST(BorrowedMpi, KeepsItsRanks) {
+  onOddAndEvenRanks([](cclrt_context *context, int rank) {
+    EXPECT_EQ(cclrt_rank(context), rank == 0 ? 1 : 0);
+    int32_t value = rank;
+    EXPECT_OK(cclrt_broadcast(context, &value, &value, 1, CCLRT_I32, 0));
+    EXPECT_EQ(value, rank == 1 ? 1 : 2);
+  });
+}
+
+// Needs 5 GiB. Run it with --gtest_also_run_disabled_tests.
+TEST(BorrowedMpi, DISABLED_MoreThan2To31Elements) {
+  onOddAndEvenRanks([](cclrt_context *context, int rank) {
+    std::vector<int8_t> ones(rank == 1 ? 0 : (size_t{1} << 31) + 8, 1);
+    EXPECT_OK(cclrt_allreduce(context, ones.data(), ones.data(), ones.size(), CCLRT_I8, CCLRT_SUM));
+    EXPECT_EQ(std::count(ones.begin(), ones.end(), 2), ones.size());
+    std::fill(ones.begin(), ones.end(), rank);
+    EXPECT_OK(cclrt_broadcast(context, ones.data(), ones.data(), ones.size(), CCLRT_I8, 0));
+    EXPECT_EQ(std::count(ones.begin(), ones.end(), 2), ones.size());
+  });
+}
+
+int main(int argc, char **argv) {
+  MPI_Init(&argc, &argv);
+  testing::InitGoogleTest(&argc, argv);
+  int status = RUN_ALL_TESTS();
+  MPI_Finalize();
+  return status;
+}
