@@ -12,7 +12,9 @@ include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include ${MLIR_INCLUDE_DIRS})
 
 # Nearly all of the compiler's time is spent inside MLIR and LLVM, so its own
 # code is optimised lightly, which halves the time of a build.
-set(CCL_COMPILER_OPTIONS -O1 -fno-exceptions "SHELL:-Xclang -fno-pch-timestamp")
+set(CCL_COMPILER_OPTIONS -O1 -fno-exceptions "SHELL:-Xclang -fno-pch-timestamp"
+  # libstdc++ 12 calls its own deprecated functions in std::stable_sort.
+  -Wno-deprecated-declarations)
 
 # Every file reads MLIR's core headers, so they are parsed once.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::ccl {
@@ -24,6 +25,21 @@ static bool paysToFuse(OpOperand *operand) {
          !linalg::isaContractionOpInterface(consumer);
 }
 
+/// A constant that is written to would be stored in the library, and copied.
+static void fillSplatDestinations(IRRewriter &rewriter, linalg::LinalgOp op) {
+  rewriter.setInsertionPoint(op);
+  for (OpOperand &destination : op.getDpsInitsMutable()) {
+    SplatElementsAttr splat;
+    if (!matchPattern(destination.get(), m_Constant(&splat)) ||
+        !splat.getElementType().isSignlessIntOrIndexOrFloat())
+      continue;
+    Location loc = op.getLoc();
+    Value element = arith::ConstantOp::create(rewriter, loc, splat.getSplatValue<TypedAttr>());
+    Value empty = tensor::EmptyOp::create(rewriter, loc, splat.getType(), ValueRange());
+    destination.set(linalg::FillOp::create(rewriter, loc, element, empty).getResult(0));
+  }
+}
+
 namespace {
 struct PrepareCompute : ccl::impl::PrepareComputePassBase<PrepareCompute> {
   using Base::Base;
@@ -38,6 +54,7 @@ struct PrepareCompute : ccl::impl::PrepareComputePassBase<PrepareCompute> {
       if (succeeded(parts))
         rewriter.replaceOp(softmax, *parts);
     });
+    getOperation().walk([&](linalg::LinalgOp op) { fillSplatDestinations(rewriter, op); });
     if (!fuse)
       return;
 

@@ -2,9 +2,6 @@
 
 #include "Context.h"
 
-#include "ccl/Support/Limits.h"
-
-#include <numeric>
 #include <sys/random.h>
 
 using namespace cclrt;
@@ -87,7 +84,9 @@ cclrt_status cclrt_group_create(cclrt_context *context, const int64_t *ranks,
                                 const cclrt_group **group) {
   return withContext(context, [&] {
     auto lengths = requiredArray(sizes, count, "group sizes");
-    auto total = std::accumulate(lengths.begin(), lengths.end(), uint64_t{0});
+    uint64_t total = 0;
+    for (int64_t length : lengths)
+      total += length;
     if (total != static_cast<uint64_t>(context->size()))
       reject("expected groups that list all {} ranks, got {}", context->size(),
              total);

@@ -56,7 +56,7 @@ Transport &Context::transportOf(const Operation &operation) {
 bool Context::needsCheck(const Operation &operation) const {
   const Description &description = operation.description;
   return !description.isProved &&
-         !(backend.hostChecksItself && description.op.device == CCLRT_CPU);
+         (!backend.hostChecksItself || description.op.device != CCLRT_CPU);
 }
 
 const int64_t *Context::exchangeExtents(Operation &operation) {

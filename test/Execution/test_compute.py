@@ -117,7 +117,7 @@ def test_remarks_and_report(tmp_path):
     assert "merged with an earlier duplicate" in errors
     assert "it would keep too much memory live" in errors
     assert "before: collectives 6, bytes 6291456, peak memory" in errors
-    assert "after: collectives 4, bytes 4194304, peak memory" in errors
+    assert "after: collectives 3, bytes 4194304, peak memory" in errors
 
 
 def test_trace_has_every_rank(optimised):

@@ -123,7 +123,8 @@ TEST_P(Collectives, TheEmbeddersAllocatorGetsEverythingBack) {
     void *data = nullptr;
     EXPECT_OK(cclrt_allocate(context, CCLRT_CPU, 100, &data));
   }, &allocator);
-  EXPECT_THAT(takenAndReturned, ElementsAre(2, 2));
+  EXPECT_EQ(takenAndReturned[0].load(), 2);
+  EXPECT_EQ(takenAndReturned[1].load(), 2);
 }
 
 // Needs 4 GiB. Run it with --gtest_also_run_disabled_tests.

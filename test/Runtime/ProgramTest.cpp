@@ -2,6 +2,8 @@
 
 #include "World.h"
 
+#include <span>
+
 static thread_local size_t heapAllocations = 0;
 
 // Everything that allocates, C++ included, comes through these.

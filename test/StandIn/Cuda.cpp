@@ -38,8 +38,8 @@ static char *resolve(DevicePointer address, size_t bytes) {
   require(bytes == 0 || (found != allocations.end() &&
                          address + bytes <= found->first + found->second),
           "a range inside one device allocation");
-  return reinterpret_cast<char *>(
-      address & ~kDeviceBit); // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<char *>(address & ~kDeviceBit);
 }
 
 char *standin::resolve(const void *address, size_t bytes) {

@@ -80,7 +80,7 @@ static LogicalResult compile(const Options &options, StringRef libraryFolder) {
   sources.AddNewSourceBuffer(std::move(text), SMLoc());
   SourceMgrDiagnosticHandler diagnostics(sources, &context);
   remark::RemarkCategories categories;
-  categories.all = ccl::kRemarkCategory.str();
+  categories.passed = categories.missed = ccl::kRemarkCategory.str();
   if (options.remarks &&
       failed(remark::enableOptimizationRemarks(
           context, nullptr, std::make_unique<remark::RemarkEmittingPolicyAll>(),

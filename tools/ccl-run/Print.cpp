@@ -27,7 +27,7 @@ private:
   void appendTree(const json &tree);
   void appendArray(cclrt_type type, std::span<const int64_t> shape,
                    std::string_view bytes, bool abridges);
-  void appendElement(cclrt_type type, const char *data);
+  void appendElement(cclrt_type type, std::string_view bytes);
 
   template <typename Float>
   void appendFloat(Float value) {
@@ -49,11 +49,11 @@ private:
 };
 } // namespace
 
-void Formatter::appendElement(cclrt_type type, const char *data) {
+void Formatter::appendElement(cclrt_type type, std::string_view bytes) {
   // A reducer knows how its type is stored.
   visitReducer(type, CCLRT_MAX, [&](auto reducer) {
     typename decltype(reducer)::Stored stored;
-    std::memcpy(&stored, data, sizeof(stored));
+    std::memcpy(&stored, bytes.data(), bytes.size());
     auto value = decltype(reducer)::load(stored);
     if constexpr (requires { value.real; }) {
       text += '[';
@@ -73,7 +73,7 @@ void Formatter::appendElement(cclrt_type type, const char *data) {
 void Formatter::appendArray(cclrt_type type, std::span<const int64_t> shape,
                             std::string_view bytes, bool abridges) {
   if (shape.empty())
-    return appendElement(type, bytes.data());
+    return appendElement(type, bytes);
   constexpr int64_t kEdge = 3;
   text += '[';
   for (int64_t index = 0; index < shape[0]; ++index) {

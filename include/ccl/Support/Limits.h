@@ -1,6 +1,6 @@
 //===- Limits.h - The stated limits ---------------------------------------===//
 //
-// Each is far above real use. docs/limits.md lists them for users.
+// Each is far above real use. docs/checks.md lists them for users.
 //
 //===----------------------------------------------------------------------===//
 

@@ -70,12 +70,14 @@ void multiply(int64_t m, int64_t n, int64_t k, Matrix<T> a, Matrix<T> b,
 } // namespace cclrt
 
 /// Defines a function that compiled programs call, on top of `gemm`.
+// NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
 #define CCL_DEFINE_MATMUL(name, T, gemm)                                       \
   extern "C" void name(int64_t m, int64_t n, int64_t k, T *a, int64_t aRow,    \
                        int64_t aColumn, T *b, int64_t bRow, int64_t bColumn,   \
                        T *c, int64_t cRow, int64_t cColumn) {                  \
     cclrt::multiply<T>(m, n, k, {a, aRow, aColumn}, {b, bRow, bColumn},        \
-                       {c, cRow, cColumn}, gemm);                              \
+                       {c, cRow, cColumn}, gemm); \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif // CCL_LIB_COMPUTE_MATMUL_MATMUL_H

@@ -40,7 +40,7 @@ private:
   std::shared_ptr<shm::ShmTransport> joinShared(const cclrt_world_id &id,
                                                 Ranks ranks, bool carriesData);
   void joinSharedIfLocal(Transport &via, bool carriesData);
-  void openMpi(bool carriesData);
+  void openMpi(bool sharedMemoryCarriesData);
   int chooseGpu() const;
 
   Backend &backend;

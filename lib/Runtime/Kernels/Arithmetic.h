@@ -134,15 +134,14 @@ struct IntegerReducer {
   static constexpr Integer combine(Integer lhs, Integer rhs) {
     if constexpr (Reduction == CCLRT_MIN)
       return lhs < rhs ? lhs : rhs;
-    if constexpr (Reduction == CCLRT_MAX)
+    else if constexpr (Reduction == CCLRT_MAX)
       return lhs > rhs ? lhs : rhs;
-    // Unsigned arithmetic wraps.
-    auto left = static_cast<uint64_t>(lhs), right = static_cast<uint64_t>(rhs);
-    return static_cast<Integer>(Reduction == CCLRT_SUM    ? left + right
-                                : Reduction == CCLRT_PROD ? left * right
-                                : Reduction == CCLRT_AND  ? left & right
-                                : Reduction == CCLRT_OR   ? left | right
-                                                          : left ^ right);
+    else // The others get unsigned types, whose arithmetic wraps.
+      return Reduction == CCLRT_SUM    ? uint64_t{lhs} + rhs
+             : Reduction == CCLRT_PROD ? uint64_t{lhs} * rhs
+             : Reduction == CCLRT_AND  ? lhs & rhs
+             : Reduction == CCLRT_OR   ? lhs | rhs
+                                       : lhs ^ rhs;
   }
   static constexpr Integer store(Integer value, int) { return value; }
 };

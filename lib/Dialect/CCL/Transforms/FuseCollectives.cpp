@@ -251,7 +251,9 @@ struct FuseCollectives : ccl::impl::FuseCollectivesPassBase<FuseCollectives> {
       planner.run();
       // A wave's end may be in the next wave, so earlier waves go first.
       for (Wave &wave : planner.waves) {
-        std::ranges::stable_sort(wave.steps, {}, &Step::stage);
+        llvm::stable_sort(wave.steps, [](const Step &lhs, const Step &rhs) {
+          return lhs.stage < rhs.stage;
+        });
         for (const Step &step : wave.steps) {
           if (step.ops.size() == 1)
             step.ops.front()->moveBefore(wave.end);

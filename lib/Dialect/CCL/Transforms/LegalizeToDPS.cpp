@@ -123,7 +123,7 @@ Value Legalizer::chooseDestination(CollectiveOpInterface op, Value source,
   bool fits =
       op.getInfo().worksInPlace() &&
       !source.getDefiningOp<tensor::ExtractSliceOp>() &&
-      !(op.getParams().kind == CCLRT_BROADCAST && hasDynamicShape(source));
+      (op.getParams().kind != CCLRT_BROADCAST || !hasDynamicShape(source));
   if (fits && !isReadOnly && chainLengths.lookup(source) < kMaxInPlaceChain)
     return source;
   return allocate(type, sizes);

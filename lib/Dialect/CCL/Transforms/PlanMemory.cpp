@@ -186,7 +186,9 @@ Ends FunctionPlanner::run(Ends start,
   });
   llvm::erase_if(units, [](const Unit &unit) { return unit.members.empty(); });
   // Large buffers first leave gaps that small ones fill.
-  std::ranges::stable_sort(units, std::greater(), &Unit::bytes);
+  std::ranges::sort(units, {}, [&](const Unit &unit) {
+    return std::pair(-unit.bytes, times.at(unit.members.front()).first);
+  });
 
   Ends ends = start;
   IRRewriter rewriter(function.getContext());

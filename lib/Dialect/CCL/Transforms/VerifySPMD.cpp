@@ -35,7 +35,7 @@ private:
   LogicalResult verifyNotParallel(Operation *op);
   LogicalResult verifyEntry(func::FuncOp entry);
   SmallVector<int64_t> findWorldSizes(func::FuncOp entry);
-  void report(Fault fault, std::optional<int64_t> exampleWorld);
+  void report(const Fault &fault, std::optional<int64_t> exampleWorld);
   void noteDivergence(InFlightDiagnostic &diagnostic, CollectiveOpInterface op);
 
   ModuleOp module;
@@ -143,9 +143,9 @@ void Verifier::noteDivergence(InFlightDiagnostic &diagnostic,
     diagnostic.attachNote(origin->getLoc()) << "the rank enters here";
 }
 
-void Verifier::report(Fault fault, std::optional<int64_t> exampleWorld) {
+void Verifier::report(const Fault &fault, std::optional<int64_t> exampleWorld) {
   // The blame goes to an op that the members need not reach together.
-  MutableArrayRef<Fault::Party> parties = fault.parties;
+  SmallVector<Fault::Party> parties = fault.parties;
   auto *culprit = llvm::find_if(parties, [&](const Fault::Party &party) {
     return party.op && traffic.divergent.contains(party.op);
   });

@@ -51,7 +51,7 @@ def CCL_SizesClause : CCL_Clause<(ins Optional<CCL_IndexList>:$sizes),
 
 def CCL_UnevenOrSizesClause : CCL_Clause<
     !con(CCL_UnevenClause.arguments, CCL_SizesClause.arguments),
-    "custom<UnevenAndSizes>($uneven, $sizes, type($sizes))",
+    "`` custom<UnevenAndSizes>($uneven, $sizes, type($sizes))",
     !strconcat(CCL_UnevenClause.read, CCL_SizesClause.read),
     !strconcat(CCL_UnevenClause.write, ", ", CCL_SizesClause.write), true>;
 
