@@ -26,9 +26,11 @@ struct alignas(128) Side {
 static std::array<Side, kRanks> sides;
 
 /// Returns the peer's bytes for this round.
-static const char *handshake(int rank, const char *data = nullptr, size_t bytes = 0) {
+static const char *handshake(int rank, const char *data = nullptr,
+                             size_t bytes = 0) {
   uint64_t round = ++sides[rank].round;
-  Slot &own = sides[rank].slots[round % 2], &other = sides[1 - rank].slots[round % 2];
+  Slot &own = sides[rank].slots[round % 2],
+       &other = sides[1 - rank].slots[round % 2];
   if (bytes > 0)
     std::memcpy(own.payload.data(), data, bytes);
   own.round.store(round, std::memory_order_release);
@@ -40,10 +42,12 @@ static const char *handshake(int rank, const char *data = nullptr, size_t bytes 
 static void add(char *result, const char *lhs, const char *rhs, size_t bytes) {
   for (size_t index = 0; index < bytes / sizeof(float); ++index)
     reinterpret_cast<float *>(result)[index] =
-        reinterpret_cast<const float *>(lhs)[index] + reinterpret_cast<const float *>(rhs)[index];
+        reinterpret_cast<const float *>(lhs)[index] +
+        reinterpret_cast<const float *>(rhs)[index];
 }
 
-Call bench::makeFloorCall(const Workload &workload, int rank, std::span<const Buffers, kRanks> buffers) {
+Call bench::makeFloorCall(const Workload &workload, int rank,
+                          std::span<const Buffers, kRanks> buffers) {
   cclrt_kind kind = workload.kind;
   if (kind == CCLRT_BARRIER)
     return [=] { handshake(rank); };
@@ -53,11 +57,15 @@ Call bench::makeFloorCall(const Workload &workload, int rank, std::span<const Bu
     return {};
 
   const cclrt::KindInfo &info = workload.info();
-  size_t bytes = info.splits || info.joins ? workload.bytes / kRanks : workload.bytes;
-  size_t own = info.splits ? rank * bytes : 0, theirs = info.splits ? (1 - rank) * bytes : 0;
-  bool isSmall = bytes <= sizeof(Slot::payload), sends = kind != CCLRT_BROADCAST || rank == 0;
+  size_t bytes =
+      info.splits || info.joins ? workload.bytes / kRanks : workload.bytes;
+  size_t own = info.splits ? rank * bytes : 0,
+         theirs = info.splits ? (1 - rank) * bytes : 0;
+  bool isSmall = bytes <= sizeof(Slot::payload),
+       sends = kind != CCLRT_BROADCAST || rank == 0;
   return [=, mine = buffers[rank], peer = buffers[1 - rank]] {
-    const char *other = handshake(rank, mine.source + theirs, isSmall && sends ? bytes : 0);
+    const char *other =
+        handshake(rank, mine.source + theirs, isSmall && sends ? bytes : 0);
     other = isSmall ? other : peer.source + own;
     if (kind == CCLRT_ALLGATHER) {
       std::memcpy(mine.destination + rank * bytes, mine.source, bytes);

@@ -8,7 +8,8 @@ using namespace bench;
 
 /// Small enough for sums to be exact in every type.
 static int valueAt(int rank, size_t call, size_t index) {
-  return static_cast<int>((static_cast<uint32_t>(index) * 5 + call + size_t{7} * rank) % 64);
+  return static_cast<int>(
+      (static_cast<uint32_t>(index) * 5 + call + size_t{7} * rank) % 64);
 }
 
 /// Calls `visit` with the buffer's elements and the function that makes one.
@@ -16,11 +17,14 @@ template <typename Visit>
 static auto withElements(cclrt_type type, const char *data, Visit visit) {
   auto *bytes = const_cast<char *>(data);
   if (type == CCLRT_F32)
-    return visit(reinterpret_cast<float *>(bytes), [](int value) { return static_cast<float>(value); });
+    return visit(reinterpret_cast<float *>(bytes),
+                 [](int value) { return static_cast<float>(value); });
   if (type == CCLRT_I32)
-    return visit(reinterpret_cast<int32_t *>(bytes), [](int value) { return value; });
+    return visit(reinterpret_cast<int32_t *>(bytes),
+                 [](int value) { return value; });
   return visit(reinterpret_cast<uint16_t *>(bytes), [](int value) {
-    return static_cast<uint16_t>(cclrt::bitsOf(static_cast<float>(value)) >> 16);
+    return static_cast<uint16_t>(cclrt::bitsOf(static_cast<float>(value)) >>
+                                 16);
   });
 }
 
@@ -44,12 +48,16 @@ bool Workload::isRight(const char *result, int rank, size_t call) const {
     bool allRight = true;
     for (size_t row = 0; row < rows; ++row) {
       for (int part = 0; part < parts; ++part) {
-        size_t from = info().splits ? (row * kRanks + rank) * length
-                      : info().joins ? row * length : part * length;
-        int origin = info().joins ? part : info().flow == cclrt::Flow::RootToAll ? 0 : 1 - rank;
+        size_t from = info().splits  ? (row * kRanks + rank) * length
+                      : info().joins ? row * length
+                                     : part * length;
+        int origin = info().joins                            ? part
+                     : info().flow == cclrt::Flow::RootToAll ? 0
+                                                             : 1 - rank;
         for (size_t index = from; index < from + length; ++index)
-          allRight &= *elements++ == make(valueAt(origin, call, index) +
-                                          (info().reduces ? valueAt(rank, call, index) : 0));
+          allRight &= *elements++ ==
+                      make(valueAt(origin, call, index) +
+                           (info().reduces ? valueAt(rank, call, index) : 0));
       }
     }
     return allRight;

@@ -29,11 +29,14 @@ struct Workload {
 
   const cclrt::KindInfo &info() const { return cclrt::kKinds[kind]; }
   size_t elements() const { return bytes / cclrt::bytesOf(type); }
-  size_t sourceBytes() const { return info().joins && !info().splits ? bytes / kRanks : bytes; }
+  size_t sourceBytes() const {
+    return info().joins && !info().splits ? bytes / kRanks : bytes;
+  }
   /// A broadcast works in place, as MPI's does.
   bool isInPlace() const { return kind == CCLRT_BROADCAST; }
 
-  /// Writes what `rank` gives in the call with this number, if it gives anything.
+  /// Writes what `rank` gives in the call with this number, if it gives
+  /// anything.
   void fill(char *source, int rank, size_t call) const;
   bool isRight(const char *result, int rank, size_t call) const;
 };
@@ -46,10 +49,12 @@ struct Buffers {
 using Call = std::function<void()>;
 
 /// The ways to do a workload by hand with MPI. The fastest is the peer.
-std::vector<Call> makeMpiCalls(const Workload &workload, int rank, Buffers buffers, Buffers scratch);
+std::vector<Call> makeMpiCalls(const Workload &workload, int rank,
+                               Buffers buffers, Buffers scratch);
 
 /// The plainest exchange between two threads, with no checks, or nothing.
-Call makeFloorCall(const Workload &workload, int rank, std::span<const Buffers, kRanks> buffers);
+Call makeFloorCall(const Workload &workload, int rank,
+                   std::span<const Buffers, kRanks> buffers);
 
 } // namespace bench
 

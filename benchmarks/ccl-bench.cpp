@@ -56,10 +56,14 @@ namespace {
 /// One rank of one of our backends, with the program and its buffers.
 class Ours {
 public:
-  Ours(cclrt_backend backend, const cclrt_world_id &id, int rank, const cclrt_program *program)
+  Ours(cclrt_backend backend, const cclrt_world_id &id, int rank,
+       const cclrt_program *program)
       : program(program) {
-    cclrt_config config = {.struct_size = sizeof(config), .backend = backend, .id = &id,
-                           .rank = rank, .size = kRanks};
+    cclrt_config config = {.struct_size = sizeof(config),
+                           .backend = backend,
+                           .id = &id,
+                           .rank = rank,
+                           .size = kRanks};
     check(cclrt_context_create(&config, &context));
     check(cclrt_instance_create(context, program, nullptr, &instance));
     buffers = allocate();
@@ -82,16 +86,21 @@ public:
     const cclrt_entry *entry = nullptr;
     check(cclrt_program_entry(program, workload.entry.c_str(), &entry));
     auto view = [&](const cclrt_leaf &leaf, char *base, size_t index) {
-      return cclrt_tensor{base + index * (workload.bytes / workload.tensors), leaf.type, leaf.ndim, leaf.shape};
+      return cclrt_tensor{base + index * (workload.bytes / workload.tensors),
+                          leaf.type, leaf.ndim, leaf.shape};
     };
     std::vector<cclrt_tensor> arguments, results;
     for (size_t index = 0; index < entry->argument_count; ++index)
-      arguments.push_back(index < workload.tensors ? view(entry->arguments[index], buffers.source, index)
-                                                   : view(entry->arguments[index], buffers.destination, 0));
+      arguments.push_back(
+          index < workload.tensors
+              ? view(entry->arguments[index], buffers.source, index)
+              : view(entry->arguments[index], buffers.destination, 0));
     for (size_t index = 0; index < entry->result_count; ++index)
-      results.push_back(view(entry->results[index], buffers.destination, index));
+      results.push_back(
+          view(entry->results[index], buffers.destination, index));
     return [=, this]() mutable {
-      check(cclrt_call(instance, entry, arguments.data(), arguments.size(), results.data(), results.size()));
+      check(cclrt_call(instance, entry, arguments.data(), arguments.size(),
+                       results.data(), results.size()));
     };
   }
 
@@ -100,7 +109,8 @@ public:
     if (workload.kind != CCLRT_ALLREDUCE || workload.tensors > 1)
       return {};
     return [this, given, count = workload.elements(), type = workload.type] {
-      check(cclrt_allreduce(context, given.source, given.destination, count, type, CCLRT_SUM));
+      check(cclrt_allreduce(context, given.source, given.destination, count,
+                            type, CCLRT_SUM));
     };
   }
 
@@ -136,7 +146,8 @@ struct Shared {
 };
 } // namespace
 
-static Timing measure(const Workload &given, const Contender &contender, int rank, size_t calls) {
+static Timing measure(const Workload &given, const Contender &contender,
+                      int rank, size_t calls) {
   const Workload &workload = contender.isHandshake ? kBarrier : given;
   calls = contender.isHandshake ? kHandshakes : calls;
   auto time = [&](size_t count, bool communicates) {
@@ -146,13 +157,17 @@ static Timing measure(const Workload &given, const Contender &contender, int ran
       if (communicates)
         contender.call();
     }
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() -
+                                         begin)
+        .count();
   };
   time(calls / 8 + 1, true);
   double withCalls = time(calls, true);
-  const char *result = workload.isInPlace() ? contender.buffers.source : contender.buffers.destination;
+  const char *result = workload.isInPlace() ? contender.buffers.source
+                                            : contender.buffers.destination;
   require(workload.isRight(result, rank, calls - 1),
-          fmt::format("{} got a wrong result for {}", contender.name, workload.entry));
+          fmt::format("{} got a wrong result for {}", contender.name,
+                      workload.entry));
   time(1, false);
   return {withCalls, time(calls, false)};
 }
@@ -160,51 +175,66 @@ static Timing measure(const Workload &given, const Contender &contender, int ran
 static std::vector<Workload> readWorkloads(const char *path) {
   std::vector<Workload> workloads;
   for (const json &each : json::parse(std::ifstream(path))) {
-    const auto *kind = std::ranges::find(cclrt::kKinds, each["kind"].get<std::string>(), &cclrt::KindInfo::name);
-    const auto *type = std::ranges::find(cclrt::kTypes, each["type"].get<std::string>(), &cclrt::TypeInfo::name);
-    workloads.push_back({each["entry"], static_cast<cclrt_kind>(kind - cclrt::kKinds.begin()),
-                         static_cast<cclrt_type>(type - cclrt::kTypes.begin()), each["bytes"],
-                         each["rows"], each["tensors"]});
+    const auto *kind = std::ranges::find(
+        cclrt::kKinds, each["kind"].get<std::string>(), &cclrt::KindInfo::name);
+    const auto *type = std::ranges::find(
+        cclrt::kTypes, each["type"].get<std::string>(), &cclrt::TypeInfo::name);
+    workloads.push_back({each["entry"],
+                         static_cast<cclrt_kind>(kind - cclrt::kKinds.begin()),
+                         static_cast<cclrt_type>(type - cclrt::kTypes.begin()),
+                         each["bytes"], each["rows"], each["tensors"]});
   }
   return workloads;
 }
 
 using Contenders = std::function<std::vector<Contender>(const Workload &)>;
 
-/// Takes the second rank's part whenever the first asks, until it asks for no calls.
-static void follow(Shared &shared, sem_t &turn, const std::vector<Workload> &workloads,
+/// Takes the second rank's part whenever the first asks, until it asks for no
+/// calls.
+static void follow(Shared &shared, sem_t &turn,
+                   const std::vector<Workload> &workloads,
                    const Contenders &contendersFor) {
   std::map<size_t, std::vector<Contender>> known;
   while (sem_wait(&turn) == 0 && shared.calls > 0) {
     const Workload &workload = workloads[shared.workload];
     if (!known.contains(shared.workload))
       known = {{shared.workload, contendersFor(workload)}};
-    shared.secondRank = measure(workload, known[shared.workload][shared.contender], 1, shared.calls);
+    shared.secondRank = measure(
+        workload, known[shared.workload][shared.contender], 1, shared.calls);
     sem_post(&shared.done);
   }
 }
 
-/// Prints a line for each workload, with each contender's microseconds by round.
+/// Prints a line for each workload, with each contender's microseconds by
+/// round.
 static void lead(Shared &shared, const std::vector<Workload> &workloads,
                  const Contenders &onThreads, const Contenders &onProcesses) {
-  for (shared.workload = 0; shared.workload < workloads.size(); ++shared.workload) {
+  for (shared.workload = 0; shared.workload < workloads.size();
+       ++shared.workload) {
     const Workload &workload = workloads[shared.workload];
-    const std::array sides = {std::pair(&shared.threadTurn, onThreads(workload)),
-                              std::pair(&shared.processTurn, onProcesses(workload))};
-    shared.calls = std::clamp<size_t>((size_t{16} << 20) / (workload.bytes + 1), 2, 2000);
+    const std::array sides = {
+        std::pair(&shared.threadTurn, onThreads(workload)),
+        std::pair(&shared.processTurn, onProcesses(workload))};
+    shared.calls =
+        std::clamp<size_t>((size_t{16} << 20) / (workload.bytes + 1), 2, 2000);
     json line = {{"entry", workload.entry}};
     for (int round = 0; round < kRounds; ++round) {
       for (const auto &[turn, contenders] : sides) {
-        for (shared.contender = 0; shared.contender < contenders.size(); ++shared.contender) {
+        for (shared.contender = 0; shared.contender < contenders.size();
+             ++shared.contender) {
           const Contender &contender = contenders[shared.contender];
           if (!contender.call)
             continue;
           sem_post(turn);
           Timing first = measure(workload, contender, 0, shared.calls);
           sem_wait(&shared.done);
-          double seconds = std::max(first.withCalls, shared.secondRank.withCalls) -
-                           std::max(first.rewriting, shared.secondRank.rewriting);
-          line[contender.name].push_back(seconds * 1e6 / static_cast<double>(contender.isHandshake ? kHandshakes : shared.calls));
+          double seconds =
+              std::max(first.withCalls, shared.secondRank.withCalls) -
+              std::max(first.rewriting, shared.secondRank.rewriting);
+          line[contender.name].push_back(
+              seconds * 1e6 /
+              static_cast<double>(contender.isHandshake ? kHandshakes
+                                                        : shared.calls));
         }
       }
     }
@@ -221,10 +251,12 @@ static Shared &createShared(int rank) {
   MPI_Win window = MPI_WIN_NULL;
   MPI_Aint bytes = rank == 0 ? sizeof(Shared) : 0;
   int unit = 1;
-  MPI_Win_allocate_shared(bytes, unit, MPI_INFO_NULL, MPI_COMM_WORLD, static_cast<void *>(&shared), &window);
+  MPI_Win_allocate_shared(bytes, unit, MPI_INFO_NULL, MPI_COMM_WORLD,
+                          static_cast<void *>(&shared), &window);
   MPI_Win_shared_query(window, 0, &bytes, &unit, static_cast<void *>(&shared));
   if (rank == 0) {
-    for (sem_t *semaphore : {&shared->processTurn, &shared->threadTurn, &shared->done})
+    for (sem_t *semaphore :
+         {&shared->processTurn, &shared->threadTurn, &shared->done})
       sem_init(semaphore, /*pshared=*/1, 0);
     check(cclrt_world_id_create(&shared->id));
   }
@@ -232,19 +264,23 @@ static Shared &createShared(int rank) {
   return *shared;
 }
 
-static void run(int rank, const cclrt_program *program, const std::vector<Workload> &workloads) {
+static void run(int rank, const cclrt_program *program,
+                const std::vector<Workload> &workloads) {
   pinTo(rank);
   Shared &shared = createShared(rank);
-  Ours processes(CCLRT_PROCESSES, shared.id, rank, program), mpi(CCLRT_MPI, shared.id, rank, program);
+  Ours processes(CCLRT_PROCESSES, shared.id, rank, program),
+      mpi(CCLRT_MPI, shared.id, rank, program);
   Buffers scratch = mpi.allocate();
   Contenders onProcesses = [&](const Workload &workload) {
     // The direct calls use private memory, which processes must stream.
-    std::vector<Contender> contenders = {{"processes", processes.compiled(workload), processes.buffers},
-                                         {"processes, C", processes.direct(workload, mpi.buffers), mpi.buffers},
-                                         {"mpi", mpi.compiled(workload), mpi.buffers},
-                                         {"mpi, C", mpi.direct(workload, mpi.buffers), mpi.buffers}};
+    std::vector<Contender> contenders = {
+        {"processes", processes.compiled(workload), processes.buffers},
+        {"processes, C", processes.direct(workload, mpi.buffers), mpi.buffers},
+        {"mpi", mpi.compiled(workload), mpi.buffers},
+        {"mpi, C", mpi.direct(workload, mpi.buffers), mpi.buffers}};
     for (Call &call : makeMpiCalls(workload, rank, mpi.buffers, scratch))
-      contenders.push_back({fmt::format("peer {}", contenders.size()), std::move(call), mpi.buffers});
+      contenders.push_back({fmt::format("peer {}", contenders.size()),
+                            std::move(call), mpi.buffers});
     return contenders;
   };
   if (rank == 1)
@@ -254,10 +290,12 @@ static void run(int rank, const cclrt_program *program, const std::vector<Worklo
   auto onThread = [&](const Ours &ours, int own) -> Contenders {
     threadBuffers[own] = ours.buffers;
     return [&, own](const Workload &workload) -> std::vector<Contender> {
-      return {{"threads", ours.compiled(workload), ours.buffers},
-              {"threads, C", ours.direct(workload, ours.buffers), ours.buffers},
-              {"floor", makeFloorCall(workload, own, threadBuffers), ours.buffers},
-              {"handshake", makeFloorCall(kBarrier, own, threadBuffers), ours.buffers, true}};
+      return {
+          {"threads", ours.compiled(workload), ours.buffers},
+          {"threads, C", ours.direct(workload, ours.buffers), ours.buffers},
+          {"floor", makeFloorCall(workload, own, threadBuffers), ours.buffers},
+          {"handshake", makeFloorCall(kBarrier, own, threadBuffers),
+           ours.buffers, true}};
     };
   };
   std::jthread second([&] {
@@ -278,7 +316,8 @@ int main(int argc, char **argv) try {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  require(argc == 3 && size == kRanks, "expected two ranks, a program and a list of workloads");
+  require(argc == 3 && size == kRanks,
+          "expected two ranks, a program and a list of workloads");
   cclrt_program *program = nullptr;
   check(cclrt_program_load(argv[1], &program));
   run(rank, program, readWorkloads(argv[2]));

@@ -14,7 +14,16 @@ SIZES = [64 * 4**step for step in range(11)]
 ELEMENT_BYTES = {"f32": 4, "bf16": 2, "i32": 4}
 WITH_AXIS = ["allgather", "reduce_scatter", "scatter", "gather", "alltoall"]
 KINDS = ["allreduce", "broadcast", *WITH_AXIS, "reduce", "permute", "send"]
-COLUMNS = ["threads", "processes", "mpi", "floor", "threads, C", "processes, C", "mpi, C"]
+COLUMNS = [
+    "threads",
+    "processes",
+    "floor",
+    "mpi",
+    "mpi floor",
+    "threads, C",
+    "processes, C",
+    "mpi, C",
+]
 
 Times = dict[str, list[float]]
 
@@ -70,7 +79,9 @@ def on_buffers(workload: Workload) -> str:
         first = f"ccl.send %x to 1 : {whole} ccl.recv_into outs(%y : {whole}) from 1"
         second = f"ccl.recv_into outs(%y : {whole}) from 0 ccl.send %x to 0 : {whole}"
     else:
-        name, axis = ("gather_into", "axis 1") if workload.kind == "gather" else ("reduce_into sum", "")
+        name, axis = (
+            ("gather_into", "axis 1") if workload.kind == "gather" else ("reduce_into sum", "")
+        )
         first, second = (
             f"ccl.{name} ins(%x : {source}) outs({destination}) root 0 {axis}"
             for destination in (f"%y : {whole}", f"%none : {none}")
@@ -86,7 +97,9 @@ def on_buffers(workload: Workload) -> str:
 
 def program_for(workload: Workload) -> str:
     needs_buffers = workload.kind in ("barrier", "broadcast", "send", "gather", "reduce")
-    return f"func.func @{workload.entry}{(on_buffers if needs_buffers else in_value_form)(workload)}"
+    return (
+        f"func.func @{workload.entry}{(on_buffers if needs_buffers else in_value_form)(workload)}"
+    )
 
 
 def list_series(kinds: list[str], types: list[str]) -> Iterator[tuple[str, list[Workload]]]:
@@ -116,7 +129,10 @@ def measure(workloads: list[Workload]) -> Iterator[Times]:
             for line in process.stdout or ():
                 times = json.loads(line)
                 peers = [rounds for name, rounds in times.items() if name.startswith("peer")]
-                yield {**times, "peer": min(peers, key=statistics.median)}
+                peer = min(peers, key=statistics.median)
+                # An entry on MPI begins with one handshake, to check that the ranks agree.
+                checked = [sum(pair) for pair in zip(peer, times["handshake"], strict=True)]
+                yield {**times, "peer": peer, "mpi floor": checked}
         if process.returncode:
             raise SystemExit(1)
 
@@ -127,7 +143,9 @@ def speedups(times: Times, name: str) -> list[float]:
 
 def summarise(series: list[Times], name: str) -> str:
     """The geometric mean over the sizes: of their medians, and of their quartiles."""
-    quartiles = [statistics.quantiles(speedups(times, name), method="inclusive") for times in series]
+    quartiles = [
+        statistics.quantiles(speedups(times, name), method="inclusive") for times in series
+    ]
     low, middle, high = map(statistics.geometric_mean, zip(*quartiles, strict=True))
     return f"{name} {middle:.2f}x ({low:.2f}-{high:.2f})"
 

@@ -16,9 +16,13 @@ TENSOR = "tensor<1024xf32>"
 def independent(count: int, length: Callable[[int], int] = lambda _: 1024) -> str:
     types = [f"tensor<{length(index)}xf32>" for index in range(count)]
     arguments = ", ".join(f"%x{index}: {tensor}" for index, tensor in enumerate(types))
-    ops = (f"%y{index} = ccl.allreduce sum %x{index} : {tensor}" for index, tensor in enumerate(types))
+    ops = (
+        f"%y{index} = ccl.allreduce sum %x{index} : {tensor}" for index, tensor in enumerate(types)
+    )
     returned = f"return {', '.join(f'%y{index}' for index in range(count))} : {', '.join(types)}"
-    return "\n".join([f"func.func @main({arguments}) -> ({', '.join(types)}) {{", *ops, returned, "}"])
+    return "\n".join(
+        [f"func.func @main({arguments}) -> ({', '.join(types)}) {{", *ops, returned, "}"]
+    )
 
 
 def chained(count: int) -> str:
@@ -42,7 +46,9 @@ def time_tool(tool: str, text: str, *flags: str) -> float:
         times = []
         for _ in range(3):
             begin = time.perf_counter()
-            subprocess.run([BIN / tool, "program.mlir", "-o", "output", *flags], cwd=folder, check=True)
+            subprocess.run(
+                [BIN / tool, "program.mlir", "-o", "output", *flags], cwd=folder, check=True
+            )
             times.append(time.perf_counter() - begin)
         return min(times)
 
@@ -59,7 +65,9 @@ def time_jax(lengths: list[int]) -> float:
         in_specs=spec("ranks"),
         out_specs=spec(),
     )
-    lowered = jax.jit(reduce_each).lower([jax.ShapeDtypeStruct((2 * n,), "float32") for n in lengths])
+    lowered = jax.jit(reduce_each).lower(
+        [jax.ShapeDtypeStruct((2 * n,), "float32") for n in lengths]
+    )
     begin = time.perf_counter()
     lowered.compile()
     return time.perf_counter() - begin
@@ -86,14 +94,19 @@ def time_many_ranks(backend: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jax", action="store_true", help="compare with JAX, which must be installed")
+    parser.add_argument(
+        "--jax", action="store_true", help="compare with JAX, which must be installed"
+    )
     options = parser.parse_args()
     for backend in ("threads", "processes"):
         print(f"1,000 allreduces on 64 {backend}: {time_many_ranks(backend):.2f} s")
     shapes: list[Callable[[int], str]] = [independent, chained, one_tree]
     for shape in shapes:
         small, large = (time_tool("ccl-opt", shape(n), "--ccl-pipeline") for n in (10_000, 100_000))
-        print(f"--ccl-pipeline, {shape.__name__}: {small:.2f} s for 10,000, {large:.2f} s for ", end="")
+        print(
+            f"--ccl-pipeline, {shape.__name__}: {small:.2f} s for 10,000, {large:.2f} s for ",
+            end="",
+        )
         print(f"100,000 ({large / small:.1f}x)", flush=True)
     ours = time_tool("ccl-compile", independent(4000, lambda index: index + 1), "--world-size=2")
     print(f"ccl-compile, 4,000 allreduces of different sizes: {ours:.2f} s", flush=True)

@@ -34,9 +34,12 @@ static void fillSplatDestinations(IRRewriter &rewriter, linalg::LinalgOp op) {
         !splat.getElementType().isSignlessIntOrIndexOrFloat())
       continue;
     Location loc = op.getLoc();
-    Value element = arith::ConstantOp::create(rewriter, loc, splat.getSplatValue<TypedAttr>());
-    Value empty = tensor::EmptyOp::create(rewriter, loc, splat.getType(), ValueRange());
-    destination.set(linalg::FillOp::create(rewriter, loc, element, empty).getResult(0));
+    Value element = arith::ConstantOp::create(rewriter, loc,
+                                              splat.getSplatValue<TypedAttr>());
+    Value empty =
+        tensor::EmptyOp::create(rewriter, loc, splat.getType(), ValueRange());
+    destination.set(
+        linalg::FillOp::create(rewriter, loc, element, empty).getResult(0));
   }
 }
 
@@ -54,7 +57,8 @@ struct PrepareCompute : ccl::impl::PrepareComputePassBase<PrepareCompute> {
       if (succeeded(parts))
         rewriter.replaceOp(softmax, *parts);
     });
-    getOperation().walk([&](linalg::LinalgOp op) { fillSplatDestinations(rewriter, op); });
+    getOperation().walk(
+        [&](linalg::LinalgOp op) { fillSplatDestinations(rewriter, op); });
     if (!fuse)
       return;
 

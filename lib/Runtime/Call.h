@@ -57,7 +57,8 @@ struct Layout {
   size_t pieceBegin(int position) const {
     if (bounds)
       return bounds[position];
-    return std::clamp(position * pieceBytes, skipped, skipped + rowBytes) - skipped;
+    return std::clamp(position * pieceBytes, skipped, skipped + rowBytes) -
+           skipped;
   }
   size_t pieceRowBytes(int position) const {
     return pieceBegin(position + 1) - pieceBegin(position);

@@ -53,7 +53,9 @@ class Program:
         arguments = ", ".join(f"{value.name}: {value.type}" for value in self.arguments)
         types = ", ".join(value.type for value in self.results)
         returned = f"return {', '.join(value.name for value in self.results)} : {types}"
-        return "\n".join([f"func.func @main({arguments}) -> ({types}) {{", *self.lines, returned, "}"])
+        return "\n".join(
+            [f"func.func @main({arguments}) -> ({types}) {{", *self.lines, returned, "}"]
+        )
 
     def draw_groups(self):
         if self.random.random() < 0.5:
@@ -81,7 +83,9 @@ class Program:
             limits = np.iinfo(dtype)
             return np.asarray(self.numbers.integers(limits.min, limits.max, shape, dtype, True))
         magnitudes = self.numbers.uniform(0.5, 1.5, (2, *shape))
-        return np.asarray(magnitudes[0] + (0.25j * magnitudes[1] if dtype.kind == "c" else 0), dtype)
+        return np.asarray(
+            magnitudes[0] + (0.25j * magnitudes[1] if dtype.kind == "c" else 0), dtype
+        )
 
     def add_argument(self, element, arrays, is_scalar=False):
         extents = None if is_scalar else self.draw_extents(arrays)
@@ -244,7 +248,9 @@ scf.if {name}_sends {{
 }} else {{
   scf.yield {value.name} : {value.type}
 }}""")
-        return self.values.append(Value(name, value.element, value.extents, arrays, value.is_rounded))
+        return self.values.append(
+            Value(name, value.element, value.extents, arrays, value.is_rounded)
+        )
 
     def add_pattern(self):
         """Two ops that the optimiser may turn into one, or one that it may hoist."""
@@ -255,7 +261,10 @@ scf.if {name}_sends {{
         steps = self.random.choice(
             [
                 [allreduce, piece],
-                [("reduce_scatter", "axis 0", reduction | axis), ("allgather", "axis 0 uneven", axis)],
+                [
+                    ("reduce_scatter", "axis 0", reduction | axis),
+                    ("allgather", "axis 0 uneven", axis),
+                ],
                 [("allgather", "axis 0", axis), piece],
                 [allreduce, ("broadcast", "root 0", {"root": 0})],
                 [allreduce],

@@ -5,11 +5,13 @@ import json
 import model
 import numpy as np
 import pytest
-from harness import main, run_tool, BIN
+from harness import BIN, main, run_tool
 
 
 @pytest.mark.parametrize("element", ["f32", "f64", "f16", "bf16", "i32"])
-@pytest.mark.parametrize("maps", ["mk,kn->mn", "km,nk->nm", "bmk,kn->bmn", "mk,k->m", "mbk,bkn->mn"])
+@pytest.mark.parametrize(
+    "maps", ["mk,kn->mn", "km,nk->nm", "bmk,kn->bmn", "mk,k->m", "mbk,bkn->mn"]
+)
 def test_contractions(threads, element, maps):
     extents = {"b": 2, "m": 5, "n": 7, "k": 3}
     operands = maps.replace("->", ",").split(",")
@@ -43,7 +45,9 @@ def test_many_allreduces_become_one(optimised):
         **{f"y{i}": tensor for i in each},
     )
     np.save(optimised.folder / "ones.npy", np.ones(1024, np.float32))
-    report = optimised.report(text, 2, [optimised.folder / "ones.npy"] * 256, "--stats", "--repeat=2")
+    report = optimised.report(
+        text, 2, [optimised.folder / "ones.npy"] * 256, "--stats", "--repeat=2"
+    )
     assert report["results"] == [[[2] * 1024] * 256] * 2
     assert (report["stats"][0]["collectives"], report["stats"][0]["allocations"]) == (1, 0)
 

@@ -115,7 +115,9 @@ def test_time_out_names_the_sleeper(optimised, monkeypatch):
     process = optimised.attempt(SLEEPER, 3, [i32(0, 0, 200)], "--timeout", 2)
     assert_fails(process, "timed out after 2 s", "ccl.allreduce", "program.mlir:5:")
     if "CCL_NO_SHARED_MEMORY" not in optimised.backend.environment:
-        assert "rank 2 has not arrived" in process.stderr or "rank 2 is not waiting" in process.stderr
+        assert (
+            "rank 2 has not arrived" in process.stderr or "rank 2 is not waiting" in process.stderr
+        )
 
 
 def wait_until(condition):
@@ -139,7 +141,11 @@ def sleeping_job(runner):
                 for task in Path(f"/proc/{pid}/task").iterdir():
                     # sleep() passes the place for the time that remains; pauses do not.
                     call = (task / "syscall").read_text().split()
-                    if call[0] == "230" and call[3] == call[4] and "ccl-run" in (task / "comm").read_text():
+                    if (
+                        call[0] == "230"
+                        and call[3] == call[4]
+                        and "ccl-run" in (task / "comm").read_text()
+                    ):
                         return pid
         return None
 

@@ -68,6 +68,8 @@ def test_all_pairs_of_byte_floats(threads, element):
     reductions = ["sum", "prod", "avg"]
     body = "\n".join(f"%{name} = ccl.allreduce {name} %x : {tensor}" for name in reductions)
     text = main(f"%x: {tensor}", body, **dict.fromkeys(reductions, tensor))
-    for name, arrays in zip(reductions, threads.arrays(text, 2, [inputs], [dtype] * 3), strict=True):
+    for name, arrays in zip(
+        reductions, threads.arrays(text, 2, [inputs], [dtype] * 3), strict=True
+    ):
         expected = model.combine(name, inputs)
         np.testing.assert_array_equal(arrays[0].astype(float), expected.astype(float), err_msg=name)

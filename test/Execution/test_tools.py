@@ -15,7 +15,9 @@ from safetensors.numpy import load_file, save_file
 MATRIX = "tensor<2x3xf32>"
 SUM = main(f"%x: {MATRIX}", f"%y = ccl.allreduce sum %x : {MATRIX}", y=MATRIX)
 GIVEN = np.arange(6, dtype=np.float32).reshape(2, 3)
-DOUBLED = "rank 0: [[0.0, 2.0, 4.0], [6.0, 8.0, 10.0]]\nrank 1: [[0.0, 2.0, 4.0], [6.0, 8.0, 10.0]]\n"
+DOUBLED = (
+    "rank 0: [[0.0, 2.0, 4.0], [6.0, 8.0, 10.0]]\nrank 1: [[0.0, 2.0, 4.0], [6.0, 8.0, 10.0]]\n"
+)
 
 
 @pytest.fixture
@@ -97,7 +99,10 @@ def test_bad_input(ccl_run, tmp_path, flags, message):
         (SUM[:-9], "sum.mlir:3:"),
         ("module {" * 100_000, "expected brackets nested at most 512 deep"),
         (f"module attributes {{ccl.world_size = 4}} {{ {SUM} }}", "expected 4 ranks"),
-        (main("", "%x = arith.constant 1 : i32 %y = ccl.broadcast %x root 2 : i32"), "[0, 2), got 2"),
+        (
+            main("", "%x = arith.constant 1 : i32 %y = ccl.broadcast %x root 2 : i32"),
+            "[0, 2), got 2",
+        ),
     ],
     ids=["malformed", "deep", "world", "root"],
 )
@@ -146,9 +151,13 @@ def test_under_mpirun(ccl_run, flags, setting):
 
 
 def test_ranks_that_run_different_programs(ccl_run, tmp_path):
-    (tmp_path / "other.mlir").write_text(SUM.replace("return %y", f"%z = arith.negf %y : {MATRIX} return %z"))
+    (tmp_path / "other.mlir").write_text(
+        SUM.replace("return %y", f"%z = arith.negf %y : {MATRIX} return %z")
+    )
     other = [*MPIRUN[:-1], 1, BIN / "ccl-run", "other.mlir", "--input=x.npy", ":", "-n", 1]
-    assert_fails(ccl_run("--input=x.npy", launcher=other), "ranks disagree", "other.mlir", "sum.mlir")
+    assert_fails(
+        ccl_run("--input=x.npy", launcher=other), "ranks disagree", "other.mlir", "sum.mlir"
+    )
 
 
 @pytest.fixture
@@ -158,7 +167,10 @@ def two_hosts(tmp_path):
     if not shutil.which("ip") or run_tool("ip", "netns", "add", first).returncode:
         pytest.skip("network namespaces cannot be made here")
     try:
-        commands = [f"netns add {second}", f"-n {first} link add wire type veth peer wire netns {second}"]
+        commands = [
+            f"netns add {second}",
+            f"-n {first} link add wire type veth peer wire netns {second}",
+        ]
         for number, name in enumerate(names, 1):
             commands += [f"-n {name} address add 10.77.0.{number}/24 dev wire"]
             commands += [f"-n {name} link set {device} up" for device in ("lo", "wire")]
@@ -192,10 +204,16 @@ def test_mutated_programs_never_crash_the_compiler(tmp_path):
     for _ in range(3000):
         tokens = list(draw.choice(split))
         at = draw.randrange(len(tokens))
-        alike = [token for token in draw.sample(pool, 40) if token[0].isalpha() == tokens[at][0].isalpha()]
+        alike = [
+            token
+            for token in draw.sample(pool, 40)
+            if token[0].isalpha() == tokens[at][0].isalpha()
+        ]
         tokens[at : at + draw.choice([0, 1, 1, 1])] = alike[: draw.choice([0, 1, 1, 1])]
         mutants.append(re.sub(r" ?([<>]) ?", r"\1", " ".join(tokens)).replace("- ", "-"))
     (tmp_path / "all.mlir").write_text("\n// -----\n".join(mutants))
-    process = run_tool(BIN / "ccl-opt", tmp_path / "all.mlir", "--split-input-file", "--ccl-pipeline")
+    process = run_tool(
+        BIN / "ccl-opt", tmp_path / "all.mlir", "--split-input-file", "--ccl-pipeline"
+    )
     assert "crashed" not in process.stderr
     assert process.stdout.count("ccl_manifest") > 100 < process.stderr.count("error:")

@@ -27,13 +27,18 @@ def draw_block(draw, depth, with_data):
         # Most tables respect some partition, so that many programs are right.
         groups = draw.choice([*PARTITIONS, [[0], [1], [2], [3]]])
         values = [draw.randrange(3 if kind == "for" else 2) for _ in groups]
-        table = [next(v for v, g in zip(values, groups, strict=True) if r in g) for r in range(WORLD)]
+        table = [
+            next(v for v, g in zip(values, groups, strict=True) if r in g) for r in range(WORLD)
+        ]
         is_from_data = with_data and draw.random() < 0.4
         if kind == "collective":
             block.append(Node(draw.choice(["sum", "sum", "max"]), groups=draw.choice(PARTITIONS)))
         elif kind == "exchange":
             peers = [rank ^ draw.choice([1] * 9 + [2]) for rank in range(WORLD)]
-            arms = [[Node("send", peers), Node("recv", peers)], [Node("recv", peers), Node("send", peers)]]
+            arms = [
+                [Node("send", peers), Node("recv", peers)],
+                [Node("recv", peers), Node("send", peers)],
+            ]
             order = [0, 1, 1, 0] if draw.random() < 0.9 else table
             block.append(Node("if", [side % 2 for side in order], arms=arms))
         else:
@@ -135,7 +140,9 @@ def find_accepted(blocks, folder):
     """One run verifies them all, and prints those that it accepts."""
     texts = [text_of(b).replace("@main", f"@program{i}_") for i, b in enumerate(blocks)]
     (folder / "all.mlir").write_text("\n// -----\n".join(texts))
-    process = run_tool(BIN / "ccl-opt", folder / "all.mlir", "--split-input-file", "--ccl-verify-spmd")
+    process = run_tool(
+        BIN / "ccl-opt", folder / "all.mlir", "--split-input-file", "--ccl-verify-spmd"
+    )
     assert process.stderr.count("error:") == len(blocks) - process.stdout.count("@program")
     return [f"@program{index}_" in process.stdout for index in range(len(blocks))]
 
@@ -145,7 +152,9 @@ def test_control_flow_on_the_rank_is_decided_exactly(tmp_path):
     blocks = [draw_block(draw, 2, with_data=False) for _ in range(1500)]
     right = list(map(runs_to_the_end, blocks))
     assert 300 < sum(right) < 1200
-    for block, is_right, is_accepted in zip(blocks, right, find_accepted(blocks, tmp_path), strict=True):
+    for block, is_right, is_accepted in zip(
+        blocks, right, find_accepted(blocks, tmp_path), strict=True
+    ):
         assert is_accepted == is_right, text_of(block)
 
 

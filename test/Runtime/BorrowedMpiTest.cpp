@@ -8,14 +8,17 @@
 
 #include <mpi.h>
 
-static void onOddAndEvenRanks(const std::function<void(cclrt_context *, int)> &body) {
+static void
+onOddAndEvenRanks(const std::function<void(cclrt_context *, int)> &body) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm half = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, rank % 2, -rank, &half);
-  cclrt_config config = {.struct_size = sizeof(config), .backend = CCLRT_MPI, .mpi_comm = &half};
+  cclrt_config config = {
+      .struct_size = sizeof(config), .backend = CCLRT_MPI, .mpi_comm = &half};
   cclrt_context *context = nullptr;
-  ASSERT_EQ(cclrt_context_create(&config, &context), CCLRT_OK) << cclrt_error_message();
+  ASSERT_EQ(cclrt_context_create(&config, &context), CCLRT_OK)
+      << cclrt_error_message();
   body(context, rank);
   cclrt_context_destroy(context);
   EXPECT_EQ(MPI_Comm_free(&half), MPI_SUCCESS);
@@ -34,10 +37,12 @@ TEST(BorrowedMpi, KeepsItsRanks) {
 TEST(BorrowedMpi, DISABLED_MoreThan2To31Elements) {
   onOddAndEvenRanks([](cclrt_context *context, int rank) {
     std::vector<int8_t> ones(rank == 1 ? 0 : (size_t{1} << 31) + 8, 1);
-    EXPECT_OK(cclrt_allreduce(context, ones.data(), ones.data(), ones.size(), CCLRT_I8, CCLRT_SUM));
+    EXPECT_OK(cclrt_allreduce(context, ones.data(), ones.data(), ones.size(),
+                              CCLRT_I8, CCLRT_SUM));
     EXPECT_EQ(std::count(ones.begin(), ones.end(), 2), ones.size());
     std::fill(ones.begin(), ones.end(), rank);
-    EXPECT_OK(cclrt_broadcast(context, ones.data(), ones.data(), ones.size(), CCLRT_I8, 0));
+    EXPECT_OK(cclrt_broadcast(context, ones.data(), ones.data(), ones.size(),
+                              CCLRT_I8, 0));
     EXPECT_EQ(std::count(ones.begin(), ones.end(), 2), ones.size());
   });
 }

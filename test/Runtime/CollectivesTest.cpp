@@ -15,22 +15,27 @@ INSTANTIATE_TEST_SUITE_P(, Collectives, CCL_SHARED_BACKENDS);
 TEST_P(Collectives, AllreduceWhereverTheBuffersLie) {
   EXPECT_TRUE(rc::check([] {
     int size = *rc::gen::resize(100, rc::gen::inRange(1, 6));
-    size_t count = *rc::gen::element(0, 1, 1000, 16384, 40000, 300000) + *rc::gen::inRange(0, 70);
-    auto choices = *rc::gen::container<std::vector<int>>(size, rc::gen::resize(100, rc::gen::inRange(0, 8)));
+    size_t count = *rc::gen::element(0, 1, 1000, 16384, 40000, 300000) +
+                   *rc::gen::inRange(0, 70);
+    auto choices = *rc::gen::container<std::vector<int>>(
+        size, rc::gen::resize(100, rc::gen::inRange(0, 8)));
     std::atomic<bool> allRight = true;
     onRanks(GetParam(), size, [&](cclrt_context *context, int rank) {
-      bool isShared = choices[rank] & 1, isInPlace = choices[rank] & 2, isOdd = choices[rank] & 4;
+      bool isShared = choices[rank] & 1, isInPlace = choices[rank] & 2,
+           isOdd = choices[rank] & 4;
       size_t bytes = count * sizeof(int32_t);
       std::vector<char> own(2 * bytes + 1);
       void *memory = own.data();
       if (isShared)
         EXPECT_OK(cclrt_allocate(context, CCLRT_CPU, own.size(), &memory));
-      char *source = static_cast<char *>(memory) + isOdd, *result = source + (isInPlace ? 0 : bytes);
+      char *source = static_cast<char *>(memory) + isOdd,
+           *result = source + (isInPlace ? 0 : bytes);
       std::vector<int32_t> values(count + 1);
       for (int call = 0; call < 2; ++call) {
         std::iota(values.begin(), values.end(), rank + call);
         std::memcpy(source, values.data(), bytes);
-        EXPECT_OK(cclrt_allreduce(context, source, result, count, CCLRT_I32, CCLRT_SUM));
+        EXPECT_OK(cclrt_allreduce(context, source, result, count, CCLRT_I32,
+                                  CCLRT_SUM));
         std::memcpy(values.data(), result, bytes);
         for (int index = 0; index < static_cast<int>(count); ++index)
           if (values[index] != size * (index + call) + size * (size - 1) / 2)
@@ -44,7 +49,8 @@ TEST_P(Collectives, AllreduceWhereverTheBuffersLie) {
 TEST_P(Collectives, TransposedAndReversedViews) {
   onRanks(GetParam(), 2, [](cclrt_context *context, int rank) {
     std::array<int16_t, 6> source = {1, 2, 3, 4, 5, 6}, result = {};
-    const int64_t shape[] = {3, 2}, transposed[] = {1, 3}, reversed[] = {-2, -1};
+    const int64_t shape[] = {3, 2}, transposed[] = {1, 3},
+                  reversed[] = {-2, -1};
     cclrt_segment segment = {{source.data(), CCLRT_I16, 2, shape, transposed},
                              {&result.back(), CCLRT_I16, 2, shape, reversed}};
     cclrt_op op = opOf(CCLRT_ALLREDUCE);
@@ -77,8 +83,11 @@ TEST_P(Collectives, StartedMessagesProgressTogetherAndInOrder) {
     std::array<cclrt_request *, 4> requests = {};
     for (int index = 0; index < 4; ++index) {
       bool sends = index < 2;
-      cclrt_tensor tensor = {buffers.emplace_back(count, 10 * rank + index).data(), CCLRT_I32, 1, &count};
-      cclrt_op op = sends ? opOf(CCLRT_SEND, (rank + 1) % 3) : opOf(CCLRT_RECV, (rank + 2) % 3);
+      cclrt_tensor tensor = {
+          buffers.emplace_back(count, 10 * rank + index).data(), CCLRT_I32, 1,
+          &count};
+      cclrt_op op = sends ? opOf(CCLRT_SEND, (rank + 1) % 3)
+                          : opOf(CCLRT_RECV, (rank + 2) % 3);
       cclrt_segment segment = {tensor, tensor};
       EXPECT_OK(cclrt_start(context, &op, &segment, 1, &requests[index]));
     }
@@ -104,7 +113,8 @@ TEST_P(Collectives, ManyRanksOnFewCores) {
   onRanks(GetParam(), 64, [](cclrt_context *context, int rank) {
     for (int call = 0; call < 100; ++call) {
       int32_t value = rank + call;
-      EXPECT_OK(cclrt_allreduce(context, &value, &value, 1, CCLRT_I32, CCLRT_MAX));
+      EXPECT_OK(
+          cclrt_allreduce(context, &value, &value, 1, CCLRT_I32, CCLRT_MAX));
       ASSERT_EQ(value, 63 + call);
     }
   });
@@ -113,16 +123,22 @@ TEST_P(Collectives, ManyRanksOnFewCores) {
 TEST_P(Collectives, TheEmbeddersAllocatorGetsEverythingBack) {
   std::array<std::atomic<int>, 2> takenAndReturned = {};
   using Counts = decltype(takenAndReturned);
-  cclrt_allocator allocator = {
-      [](void *counts, cclrt_device, size_t bytes) {
-        return ++(*static_cast<Counts *>(counts))[0], std::aligned_alloc(64, bytes);
+  cclrt_allocator allocator = {[](void *counts, cclrt_device, size_t bytes) {
+                                 return ++(*static_cast<Counts *>(counts))[0],
+                                        std::aligned_alloc(64, bytes);
+                               },
+                               [](void *counts, cclrt_device, void *data) {
+                                 ++(*static_cast<Counts *>(counts))[1],
+                                     std::free(data);
+                               },
+                               &takenAndReturned};
+  onRanks(
+      GetParam(), 2,
+      [](cclrt_context *context, int) {
+        void *data = nullptr;
+        EXPECT_OK(cclrt_allocate(context, CCLRT_CPU, 100, &data));
       },
-      [](void *counts, cclrt_device, void *data) { ++(*static_cast<Counts *>(counts))[1], std::free(data); },
-      &takenAndReturned};
-  onRanks(GetParam(), 2, [](cclrt_context *context, int) {
-    void *data = nullptr;
-    EXPECT_OK(cclrt_allocate(context, CCLRT_CPU, 100, &data));
-  }, &allocator);
+      &allocator);
   EXPECT_EQ(takenAndReturned[0].load(), 2);
   EXPECT_EQ(takenAndReturned[1].load(), 2);
 }
@@ -131,7 +147,8 @@ TEST_P(Collectives, TheEmbeddersAllocatorGetsEverythingBack) {
 TEST_P(Collectives, DISABLED_MoreThan2To31Elements) {
   onRanks(GetParam(), 2, [](cclrt_context *context, int) {
     std::vector<int8_t> ones((size_t{1} << 31) + 8, 1);
-    EXPECT_OK(cclrt_allreduce(context, ones.data(), ones.data(), ones.size(), CCLRT_I8, CCLRT_SUM));
+    EXPECT_OK(cclrt_allreduce(context, ones.data(), ones.data(), ones.size(),
+                              CCLRT_I8, CCLRT_SUM));
     EXPECT_EQ(std::count(ones.begin(), ones.end(), 2), ones.size());
   });
 }

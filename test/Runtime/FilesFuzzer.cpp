@@ -14,15 +14,18 @@ extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
   auto read = [](const cclrt::StoredArray &array) {
     array.readInto(std::vector<char>(array.bytes()).data());
   };
-  // The input is a header, a zero byte and the data, so that lengths stay right.
+  // The input is a header, a zero byte and the data, so that lengths stay
+  // right.
   std::string input(data, size), header = input.substr(0, input.find('\0'));
   std::string body = input.substr(std::min(header.size() + 1, size));
   uint64_t length = header.size();
   std::string lengthBytes(reinterpret_cast<char *>(&length), sizeof(length));
-  const std::string prefixes[] = {std::string("\x93NUMPY\2\0", 8) + lengthBytes.substr(0, 4), lengthBytes};
+  const std::string prefixes[] = {
+      std::string("\x93NUMPY\2\0", 8) + lengthBytes.substr(0, 4), lengthBytes};
   for (const std::string &prefix : prefixes) {
     std::string whole = std::string(prefix).append(header).append(body);
-    if (ftruncate(file, 0) != 0 || pwrite(file, whole.data(), whole.size(), 0) < 0)
+    if (ftruncate(file, 0) != 0 ||
+        pwrite(file, whole.data(), whole.size(), 0) < 0)
       std::abort();
     try {
       if (&prefix == prefixes)

@@ -11,26 +11,33 @@ using namespace cclrt::vendor;
 /// How each parameter is passed: its size, and whether it is a pointer.
 template <typename Return, typename... Parameters>
 static std::vector<std::pair<size_t, bool>> passing(Return (*)(Parameters...)) {
-  return {{sizeof(Return), false}, {sizeof(Parameters), std::is_pointer_v<Parameters>}...};
+  return {{sizeof(Return), false},
+          {sizeof(Parameters), std::is_pointer_v<Parameters>}...};
 }
 
 TEST(VendorApi, Functions) {
 #define CCL_COMPARE(name, symbol, ...)                                         \
   EXPECT_EQ(passing(static_cast<Result (*)(__VA_ARGS__)>(nullptr)),            \
-            passing(static_cast<decltype(&(symbol))>(nullptr))) << #symbol;
+            passing(static_cast<decltype(&(symbol))>(nullptr)))                \
+      << #symbol;
   CCL_CUDA_FUNCTIONS(CCL_COMPARE)
   CCL_NCCL_FUNCTIONS(CCL_COMPARE)
 }
 
 TEST(VendorApi, Constants) {
   using Numbers = std::vector<long>;
-  EXPECT_EQ((Numbers{kCudaOutOfMemory, kCudaNotReady, kStreamNonBlocking, kEventWithoutTiming, kRelaxedCapture}),
-            (Numbers{CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_NOT_READY, CU_STREAM_NON_BLOCKING,
-                     CU_EVENT_DISABLE_TIMING, CU_STREAM_CAPTURE_MODE_RELAXED}));
-  EXPECT_EQ((Numbers{NcclInt8, NcclUint8, NcclInt32, NcclUint32, NcclInt64, NcclUint64, NcclFloat16,
-                     NcclFloat32, NcclFloat64, NcclBfloat16, NcclSum, NcclProd, NcclMax, NcclMin, kNcclInProgress}),
-            (Numbers{ncclInt8, ncclUint8, ncclInt32, ncclUint32, ncclInt64, ncclUint64, ncclFloat16,
-                     ncclFloat32, ncclFloat64, ncclBfloat16, ncclSum, ncclProd, ncclMax, ncclMin, ncclInProgress}));
+  EXPECT_EQ((Numbers{kCudaOutOfMemory, kCudaNotReady, kStreamNonBlocking,
+                     kEventWithoutTiming, kRelaxedCapture}),
+            (Numbers{CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_NOT_READY,
+                     CU_STREAM_NON_BLOCKING, CU_EVENT_DISABLE_TIMING,
+                     CU_STREAM_CAPTURE_MODE_RELAXED}));
+  EXPECT_EQ(
+      (Numbers{NcclInt8, NcclUint8, NcclInt32, NcclUint32, NcclInt64,
+               NcclUint64, NcclFloat16, NcclFloat32, NcclFloat64, NcclBfloat16,
+               NcclSum, NcclProd, NcclMax, NcclMin, kNcclInProgress}),
+      (Numbers{ncclInt8, ncclUint8, ncclInt32, ncclUint32, ncclInt64,
+               ncclUint64, ncclFloat16, ncclFloat32, ncclFloat64, ncclBfloat16,
+               ncclSum, ncclProd, ncclMax, ncclMin, ncclInProgress}));
 }
 
 TEST(VendorApi, Config) {

@@ -32,10 +32,16 @@ inline void onRanks(cclrt_backend backend, int size,
   cclrt_world_id id;
   EXPECT_OK(cclrt_world_id_create(&id));
   onThreads(size, [&](int rank) {
-    cclrt_config config = {.struct_size = sizeof(config), .backend = backend, .id = &id,
-                           .rank = rank, .size = size, .timeout = 60, .allocator = allocator};
+    cclrt_config config = {.struct_size = sizeof(config),
+                           .backend = backend,
+                           .id = &id,
+                           .rank = rank,
+                           .size = size,
+                           .timeout = 60,
+                           .allocator = allocator};
     cclrt_context *context = nullptr;
-    ASSERT_EQ(cclrt_context_create(&config, &context), CCLRT_OK) << cclrt_error_message();
+    ASSERT_EQ(cclrt_context_create(&config, &context), CCLRT_OK)
+        << cclrt_error_message();
     body(context, rank);
     cclrt_context_destroy(context);
   });
@@ -47,7 +53,8 @@ inline cclrt_op opOf(cclrt_kind kind, int64_t root = 0) {
 
 class OnSharedMemory : public testing::TestWithParam<cclrt_backend> {};
 
-// ThreadSanitizer cannot tell that two mappings of one file are the same memory.
+// ThreadSanitizer cannot tell that two mappings of one file are the same
+// memory.
 #if __has_feature(thread_sanitizer)
 #define CCL_SHARED_BACKENDS testing::Values(CCLRT_THREADS)
 #else

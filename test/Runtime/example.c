@@ -7,8 +7,11 @@
 static cclrt_world_id id;
 
 static void *work(void *rank) {
-  cclrt_config config = {.struct_size = sizeof config, .backend = CCLRT_THREADS, .id = &id,
-                         .rank = *(int *)rank, .size = 2};
+  cclrt_config config = {.struct_size = sizeof config,
+                         .backend = CCLRT_THREADS,
+                         .id = &id,
+                         .rank = *(int *)rank,
+                         .size = 2};
   cclrt_context *context = NULL;
   float value = 1.5F;
   if (cclrt_context_create(&config, &context) ||

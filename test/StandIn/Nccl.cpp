@@ -67,7 +67,6 @@ static Result run(cclrt_kind kind, const void *source, void *destination,
   require(count > 0, "a count above zero, since NCCL drops such a collective");
   require(isInGroup == info.isPointToPoint(),
           "sends and receives, and only those, in a group");
-  
 
   cclrt_type type = kTypes[ncclType];
   auto part = static_cast<int64_t>(count), whole = part * communicator.size;
@@ -135,10 +134,12 @@ Result ncclCommInitRankConfig(Handle *handle, int size, UniqueId id, int rank,
   cclrt_status status = cclrt_context_create(&config, &context);
   if (status != CCLRT_OK)
     return kRemoteError;
-  // The real call would return at once, so a test of time-outs shortens this one.
+  // The real call would return at once, so a test of time-outs shortens this
+  // one.
   if (const char *patience = std::getenv("STAND_IN_PATIENCE"))
     cclrt_set_timeout(context, std::strtod(patience, nullptr));
-  auto *communicator = new Communicator{{context, cclrt_context_destroy}, nullptr, rank, size};
+  auto *communicator =
+      new Communicator{{context, cclrt_context_destroy}, nullptr, rank, size};
   *handle = communicator;
   return finish(*communicator, status);
 }

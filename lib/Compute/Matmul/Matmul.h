@@ -76,7 +76,7 @@ void multiply(int64_t m, int64_t n, int64_t k, Matrix<T> a, Matrix<T> b,
                        int64_t aColumn, T *b, int64_t bRow, int64_t bColumn,   \
                        T *c, int64_t cRow, int64_t cColumn) {                  \
     cclrt::multiply<T>(m, n, k, {a, aRow, aColumn}, {b, bRow, bColumn},        \
-                       {c, cRow, cColumn}, gemm); \
+                       {c, cRow, cColumn}, gemm);                              \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

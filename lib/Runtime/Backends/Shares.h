@@ -19,7 +19,8 @@ public:
     size_t total = 0;
     for (const Segment &segment : call.segments)
       total += alignUp(segment.from.bytes(), kCacheLine);
-    size_t shareBytes = alignUp((total + group.size - 1) / group.size, kCacheLine);
+    size_t shareBytes =
+        alignUp((total + group.size - 1) / group.size, kCacheLine);
 
     // A member that does not receive the result has no place for its share.
     bool receives = !call.origins.empty();

@@ -22,7 +22,8 @@ ReduceKernel findReduceKernel(cclrt_type type, cclrt_reduction reduction);
 /// fetching them from a peer that has read them, and memcpy uses it only in a
 /// narrow band of sizes.
 inline void copyRun(char *to, const char *from, size_t bytes) {
-#if defined(__x86_64__) && !__has_feature(address_sanitizer) && !__has_feature(thread_sanitizer)
+#if defined(__x86_64__) && !__has_feature(address_sanitizer) &&                \
+    !__has_feature(thread_sanitizer)
   constexpr size_t kMinStringMove = 2 << 10;
   if (bytes >= kMinStringMove) {
     asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");

@@ -39,6 +39,14 @@ static bool isStatic(const cclrt_leaf &leaf) {
          leaf.shape + leaf.ndim;
 }
 
+static bool hasStaticShape(const cclrt_tensor &tensor, const cclrt_leaf &leaf) {
+  // Not std::equal, which calls memcmp for what is usually one or two numbers.
+  for (int axis = 0; axis < leaf.ndim; ++axis)
+    if (tensor.shape[axis] != leaf.shape[axis] || leaf.shape[axis] == kDynamic)
+      return false;
+  return true;
+}
+
 static bool fits(const cclrt_tensor &tensor, const cclrt_leaf &leaf) {
   if (tensor.type != leaf.type || tensor.ndim != leaf.ndim ||
       (tensor.ndim > 0 && !tensor.shape))
@@ -60,6 +68,14 @@ void Instance::passLeaves(const EntryInfo &entry,
   words.clear();
   auto pass = [&](const cclrt_tensor &tensor, const cclrt_leaf &leaf,
                   bool isResult, size_t index) {
+    // The usual leaf has the entry's own shape, and needs no closer look.
+    auto address = reinterpret_cast<int64_t>(tensor.data);
+    if (address != 0 && !tensor.strides && tensor.type == leaf.type &&
+        tensor.ndim == leaf.ndim && tensor.shape &&
+        (address & (bytesOf(leaf.type) - 1)) == 0 &&
+        hasStaticShape(tensor, leaf))
+      return words.push_back(address);
+
     std::string_view role = isResult ? "result" : "argument";
     if (!fits(tensor, leaf)) {
       validate(tensor);
@@ -194,9 +210,10 @@ void Instance::call(const EntryInfo &entry,
   EntryState &state = stateOf(entry);
   try {
     passLeaves(entry, arguments, results);
-    if (words != state.checkedWords || !standIns.empty())
+    if (words != state.checkedWords || !standIns.empty()) {
       checkOverlap(entry, arguments, results);
-    state.checkedWords = words;
+      state.checkedWords = words;
+    }
   } catch (const Error &error) {
     fail(error.status, "{}: @{} on rank {}: {}", entry.location, entry.name,
          context.rank(), error.what());

@@ -30,7 +30,8 @@ static constexpr size_t kMaxBytes = size_t{1} << 30;
 static std::atomic<bool> hasAnyFailed;
 
 [[noreturn]] static void endJob(const Error &error) {
-  fmt::print(stderr, "error: {} (MPI cannot give up a call, so the job ends)\n", error.what());
+  fmt::print(stderr, "error: {} (MPI cannot give up a call, so the job ends)\n",
+             error.what());
   std::fflush(nullptr);
   // The launcher ends the other ranks when one exits unfinalised.
   _exit(1);
@@ -41,7 +42,8 @@ static Watchdog watchLifecycle(const char *function, double timeout) {
   double limit = std::max(timeout, 10.0);
   return Watchdog([=, stopwatch = Stopwatch()] {
     if (stopwatch.seconds() > limit)
-      endJob({CCLRT_TIMED_OUT, fmt::format("timed out after {} s in {}", limit, function)});
+      endJob({CCLRT_TIMED_OUT,
+              fmt::format("timed out after {} s in {}", limit, function)});
   });
 }
 
@@ -54,7 +56,8 @@ static void initializeMpi(double timeout) {
     if (isInitialized)
       return;
     Watchdog watchdog = watchLifecycle("MPI_Init", firstTimeout);
-    checkMpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
+    checkMpi(
+        MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
     on_exit(
         [](int status, void *) {
           if (status != 0 || hasAnyFailed || isMpiFinalized())
@@ -123,9 +126,11 @@ public:
   bool reduces(cclrt_type type, cclrt_reduction reduction) const override;
   bool movesRows(const Call &call) const override {
     const Segment &segment = call.segments.front();
-    return !call.info().reduces && (segment.from.rows > 1 || segment.to.rows > 1);
+    return !call.info().reduces &&
+           (segment.from.rows > 1 || segment.to.rows > 1);
   }
-  bool run(const Call &call, Completion &completion, Blocking blocking) override;
+  bool run(const Call &call, Completion &completion,
+           Blocking blocking) override;
   void exchange(std::span<const Message> messages, Blocking blocking) override;
   void wait(const Call &call, Completion &completion) override;
   void cancel(const Error &error) override;
@@ -271,10 +276,13 @@ void Mpi::runWhole(const Call &call, Completion *unfinished) {
   }
 }
 
-/// The count and the datatype of what one member sends to, or gets from, another.
-std::pair<int, MPI_Datatype> Mpi::describePiece(const Layout &layout, bool isCut) {
+/// The count and the datatype of what one member sends to, or gets from,
+/// another.
+std::pair<int, MPI_Datatype> Mpi::describePiece(const Layout &layout,
+                                                bool isCut) {
   if (!isCut || layout.rows == 1)
-    return {static_cast<int>(isCut ? layout.pieceBytes : layout.bytes()), MPI_BYTE};
+    return {static_cast<int>(isCut ? layout.pieceBytes : layout.bytes()),
+            MPI_BYTE};
   const std::array key = {layout.rows, layout.rowBytes, layout.pieceBytes};
   if (auto known = pieceTypes.find(key); known != pieceTypes.end())
     return {1, known->second};
@@ -285,8 +293,8 @@ std::pair<int, MPI_Datatype> Mpi::describePiece(const Layout &layout, bool isCut
     checkMpi(MPI_Type_free(&pieceTypes.extract(pieceTypes.begin()).mapped()));
   MPI_Datatype rows = MPI_DATATYPE_NULL, piece = MPI_DATATYPE_NULL;
   auto length = static_cast<int>(layout.pieceBytes);
-  checkMpi(MPI_Type_vector(static_cast<int>(layout.rows), length, static_cast<int>(layout.rowBytes),
-                           MPI_BYTE, &rows));
+  checkMpi(MPI_Type_vector(static_cast<int>(layout.rows), length,
+                           static_cast<int>(layout.rowBytes), MPI_BYTE, &rows));
   checkMpi(MPI_Type_create_resized(rows, 0, length, &piece));
   checkMpi(MPI_Type_free(&rows));
   checkMpi(MPI_Type_commit(&piece));
@@ -304,7 +312,8 @@ bool Mpi::runPieces(const Call &call, Completion *unfinished) {
     return false;
   if (larger.bytes() == 0)
     return true;
-  auto [sourceCount, sourceType] = describePiece(segment.from, call.info().splits);
+  auto [sourceCount, sourceType] =
+      describePiece(segment.from, call.info().splits);
   auto [resultCount, resultType] = describePiece(segment.to, call.info().joins);
 
   int self = call.group->position;
@@ -313,8 +322,8 @@ bool Mpi::runPieces(const Call &call, Completion *unfinished) {
       call.incoming(segment, self).data == call.outgoing(segment, self).data)
     (call.info().splits ? result : source) = MPI_IN_PLACE;
   auto issueWith = [&](auto blocks, auto starts, auto... root) {
-    issue(unfinished, blocks, starts, source, sourceCount, sourceType, result, resultCount,
-          resultType, root..., communicator);
+    issue(unfinished, blocks, starts, source, sourceCount, sourceType, result,
+          resultCount, resultType, root..., communicator);
   };
   if (call.kind == CCLRT_SCATTER)
     issueWith(MPI_Scatter, MPI_Iscatter, call.root);
@@ -391,8 +400,6 @@ void Mpi::cancel(const Error &error) {
   if (requestsUnderWay > 0)
     endJob(error);
 }
-
-
 
 void Mpi::look() {
   if (uint64_t stay = stays; stay != watchedStay || !current) {

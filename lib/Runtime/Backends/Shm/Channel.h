@@ -52,7 +52,8 @@ public:
         continue;
       // The first lines of the payload travel beside the flag, not after it.
       const char *payload = slotOf(awaited).payload.data();
-      for (size_t offset = expectedBytes; offset > 0; offset -= std::min<size_t>(offset, 64))
+      for (size_t offset = expectedBytes; offset > 0;
+           offset -= std::min<size_t>(offset, 64))
         __builtin_prefetch(payload + offset - 1);
       if (!hasArrived(awaited))
         return false;

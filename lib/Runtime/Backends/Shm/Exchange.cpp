@@ -12,9 +12,10 @@
 using namespace cclrt;
 using namespace cclrt::shm;
 
-// Reading in place saves a copy, but takes the sender's buffer out of its cache,
-// which the sender pays for when it next writes there. That is cheap between
-// cores that share a cache, and between others only for buffers that outgrow it.
+// Reading in place saves a copy, but takes the sender's buffer out of its
+// cache, which the sender pays for when it next writes there. That is cheap
+// between cores that share a cache, and between others only for buffers that
+// outgrow it.
 static constexpr size_t kMinDirectBytesNear = 512 << 10;
 static constexpr size_t kMinDirectBytesFar = 8 << 20;
 /// For less, on average, a list of blocks costs more than their bytes.
@@ -65,9 +66,15 @@ bool Exchange::walk(Cursor &cursor, size_t limit, BlockOf blockOf,
        cursor = {cursor.segment + 1, 0}) {
     const Segment &segment = segments[cursor.segment];
     Block block = blockOf(segment);
-    // Aligned, so that a window never ends inside an element.
-    size_t mask = bytesOf(segment.type) - 1;
-    used = (used + mask) & ~mask;
+    // Aligned, so that a window never ends inside an element. Longer blocks
+    // start on a cache line, as a line written in part must first be fetched.
+    size_t mask =
+        (block.bytes() > kMaxPrefetchedBytes ? kCacheLine
+                                             : bytesOf(segment.type)) -
+        1;
+    used = std::min(((used + Slot::kHeaderBytes + mask) & ~mask) -
+                        Slot::kHeaderBytes,
+                    limit);
     size_t length = std::min(block.bytes() - cursor.offset, limit - used);
     if (length > 0)
       visit(cursor.segment, block, cursor.offset, used, length);
@@ -110,7 +117,8 @@ void Exchange::forEachWindow(Visit visit) const {
 void Exchange::measureDistance(int member) {
   Stopwatch stopwatch;
   std::ignore = slotOf(member).probe.load(std::memory_order_acquire);
-  farness = std::clamp(farness + (stopwatch.seconds() > kFarLineSeconds ? 1 : -1), -2, 2);
+  farness = std::clamp(
+      farness + (stopwatch.seconds() > kFarLineSeconds ? 1 : -1), -2, 2);
 }
 
 bool Exchange::shouldOfferDirectly() const {
@@ -118,12 +126,14 @@ bool Exchange::shouldOfferDirectly() const {
   for (const Segment &segment : segments)
     bytes += segment.from.bytes();
   size_t windows = call->info().splits ? size() : 1;
-  if (bytes <= windows * windowBytes || segments.size() * sizeof(ListedBlock) > windowBytes ||
+  if (bytes <= windows * windowBytes ||
+      segments.size() * sizeof(ListedBlock) > windowBytes ||
       bytes < segments.size() * kMinDirectBlockBytes)
     return false;
   // Where ranks take turns on a core, each round costs more than any copy.
   if (world.hasEnoughProcessors() &&
-      bytes < (farness > 0 ? kMinDirectBytesFar : kMinDirectBytesNear) * (size() == 2 ? windows : 1))
+      bytes < (farness > 0 ? kMinDirectBytesFar : kMinDirectBytesNear) *
+                  (size() == 2 ? windows : 1))
     return false;
   return std::ranges::all_of(segments, [&](const Segment &segment) {
     // Peers must not read a buffer while this rank reduces into it.
@@ -189,8 +199,10 @@ void Exchange::begin(const Call &current, bool movesData) {
   if (isDirect || isSending)
     slot.probe.fetch_add(1, std::memory_order_relaxed);
   expectedBytes = 0;
-  if (size() == 2 && !segments.empty() && current.origins.contains(positionOf(1 - self)))
-    expectedBytes = current.incoming(segments.front(), positionOf(1 - self)).bytes();
+  if (size() == 2 && !segments.empty() &&
+      current.origins.contains(positionOf(1 - self)))
+    expectedBytes =
+        current.incoming(segments.front(), positionOf(1 - self)).bytes();
   // Fetching a longer payload early would only disturb its writer.
   if (expectedBytes > kMaxPrefetchedBytes)
     expectedBytes = 0;
@@ -315,7 +327,8 @@ void Exchange::reduce(bool isWindowed, bool readsDirectly) {
         // All members' pieces have the rows of this rank's own.
         Block own = call->outgoing(segment, self);
         // Short rows reduce faster as one run, which the result has room for.
-        if (!own.isDense() && !readsDirectly && own.rowBytes < kMinDirectBlockBytes) {
+        if (!own.isDense() && !readsDirectly &&
+            own.rowBytes < kMinDirectBlockBytes) {
           copyBytes(result, offset, own, offset, length);
           own = result;
         }

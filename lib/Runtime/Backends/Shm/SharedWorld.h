@@ -23,7 +23,9 @@ namespace cclrt::shm {
 /// One round's message from one member. A small payload shares the cache line
 /// of the flag.
 struct alignas(128) Slot {
-  static constexpr size_t kPayloadBytes = 64 << 10;
+  static constexpr size_t kHeaderBytes = 16;
+  /// 64 KiB from the second cache line on.
+  static constexpr size_t kPayloadBytes = (64 << 10) + 64 - kHeaderBytes;
 
   /// Written last.
   std::atomic<uint32_t> round;
@@ -36,6 +38,8 @@ struct alignas(128) Slot {
   /// Written with a large message, for a reader to time.
   alignas(128) std::atomic<uint32_t> probe;
 };
+
+static_assert(offsetof(Slot, payload) == Slot::kHeaderBytes);
 
 /// Two slots are enough: a member that has seen everyone reach a round knows
 /// that all have finished with the one before.
