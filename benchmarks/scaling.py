@@ -25,10 +25,14 @@ def independent(count: int, length: Callable[[int], int] = lambda _: 1024) -> st
     )
 
 
-def chained(count: int) -> str:
-    ops = (f"%x{index + 1} = ccl.allreduce sum %x{index} : {TENSOR}" for index in range(count))
+def chained(count: int, link: str = "%x{1} = ccl.allreduce sum %x{0} : {2}") -> str:
+    ops = (link.format(index, index + 1, TENSOR) for index in range(count))
     returned = f"return %x{count} : {TENSOR}"
     return "\n".join([f"func.func @main(%x0: {TENSOR}) -> {TENSOR} {{", *ops, returned, "}"])
+
+
+def chained_with_compute(count: int) -> str:
+    return chained(count, "%n{0} = arith.negf %x{0} : {2} %x{1} = ccl.allreduce sum %n{0} : {2}")
 
 
 def one_tree(count: int) -> str:
@@ -100,7 +104,7 @@ def main() -> None:
     options = parser.parse_args()
     for backend in ("threads", "processes"):
         print(f"1,000 allreduces on 64 {backend}: {time_many_ranks(backend):.2f} s")
-    shapes: list[Callable[[int], str]] = [independent, chained, one_tree]
+    shapes: list[Callable[[int], str]] = [independent, chained, chained_with_compute, one_tree]
     for shape in shapes:
         small, large = (time_tool("ccl-opt", shape(n), "--ccl-pipeline") for n in (10_000, 100_000))
         print(

@@ -83,7 +83,7 @@ typedef struct cclrt_config {
   /// The address of an `MPI_Comm` to duplicate. Without one, the runtime takes
   /// the launcher's world, and initialises MPI if nobody has.
   const void *mpi_comm;
-  /// An `ncclComm_t` to borrow.
+  /// An idle `ncclComm_t` to duplicate. It stays the caller's, also on failure.
   void *nccl_comm;
   /// A CUDA stream to borrow. Without one, the context makes its own.
   void *stream;
@@ -120,6 +120,8 @@ CCLRT_API void *cclrt_stream(const cclrt_context *context);
 CCLRT_API cclrt_status cclrt_set_stream(cclrt_context *context, void *stream);
 
 /// Waits for the device. Success means that all earlier results are right.
+/// With a borrowed NCCL communicator across machines and no MPI, this is where
+/// calls are compared, so all ranks must then call it together.
 CCLRT_API cclrt_status cclrt_synchronize(cclrt_context *context);
 
 /// Fails the context, and with it the ranks that wait for this one.

@@ -15,11 +15,18 @@ namespace mlir::ccl {
 
 using namespace mlir;
 
+/// Upstream's patterns drop the old contents of any other op's destinations.
+static bool isFusable(linalg::LinalgOp op) {
+  return op.hasPureTensorSemantics() && llvm::all_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
+           return op.payloadUsesValueFromOperand(&init) || op.getMatchingIndexingMap(&init).isPermutation();
+         });
+}
+
 static bool paysToFuse(OpOperand *operand) {
   auto consumer = cast<linalg::LinalgOp>(operand->getOwner());
   auto producer = operand->get().getDefiningOp<linalg::LinalgOp>();
   // Each element must be used once, or it would be computed again for each use.
-  return producer && producer->hasOneUse() &&
+  return producer && isFusable(producer) && producer->hasOneUse() &&
          producer->getBlock() == consumer->getBlock() &&
          consumer.getMatchingIndexingMap(operand).isPermutation() &&
          !linalg::isaContractionOpInterface(consumer);
@@ -43,12 +50,61 @@ static void fillSplatDestinations(IRRewriter &rewriter, linalg::LinalgOp op) {
   }
 }
 
+/// Upstream takes the place of an empty operand for one out of bounds.
+static void dropEmptyOperands(IRRewriter &rewriter, tensor::ConcatOp concat) {
+  auto kept = llvm::filter_to_vector(concat.getInputs(), [](Value input) {
+    return !llvm::is_contained(cast<ShapedType>(input.getType()).getShape(), 0);
+  });
+  rewriter.setInsertionPoint(concat);
+  if (!kept.empty())
+    concat.getInputsMutable().assign(kept);
+  else if (concat.getType().hasStaticShape())
+    rewriter.replaceOpWithNewOp<tensor::EmptyOp>(concat, concat.getType(), ValueRange());
+}
+
+/// Upstream cannot bufferize a bit cast. `arith` takes no unsigned integers, so
+/// their signs are cast away, which costs nothing in LLVM.
+static void expandBitcast(IRRewriter &rewriter, tensor::BitcastOp bitcast) {
+  auto type = dyn_cast<RankedTensorType>(bitcast.getType());
+  if (!type || !bitcast.getSource().getType().hasRank())
+    return;
+  rewriter.setInsertionPoint(bitcast);
+  Value source = bitcast.getSource();
+  Type element = type.getElementType();
+  Value empty = tensor::EmptyOp::create(rewriter, bitcast.getLoc(),
+      tensor::getMixedSizes(rewriter, bitcast.getLoc(), source), element);
+  auto map = linalg::MapOp::create(rewriter, bitcast.getLoc(), source, empty,
+      [&](OpBuilder &builder, Location loc, ValueRange elements) {
+        Type bits = builder.getIntegerType(element.getIntOrFloatBitWidth());
+        auto convert = [&](Value value, Type to) -> Value {
+          if (value.getType().isFloat() || to.isFloat())
+            return arith::BitcastOp::create(builder, loc, to, value);
+          return UnrealizedConversionCastOp::create(builder, loc, to, value).getResult(0);
+        };
+        linalg::YieldOp::create(builder, loc, convert(convert(elements.front(), bits), element));
+      });
+  rewriter.replaceOpWithNewOp<tensor::CastOp>(bitcast, type, map->getResult(0));
+}
+
+static WalkResult rejectByteFloatArithmetic(Operation *op) {
+  auto isByteFloat = [](Type type) { return getElementTypeOrSelf(type).isFloat(8); };
+  if (!isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
+      isa<arith::ConstantOp, arith::SelectOp, arith::BitcastOp>(op) ||
+      (llvm::none_of(op->getOperandTypes(), isByteFloat) && llvm::none_of(op->getResultTypes(), isByteFloat)))
+    return WalkResult::advance();
+  return op->emitOpError("computes on 8-bit floats, which on the CPU only collectives can");
+}
+
 namespace {
 struct PrepareCompute : ccl::impl::PrepareComputePassBase<PrepareCompute> {
   using Base::Base;
 
   void runOnOperation() override {
+    if (getOperation().walk(rejectByteFloatArithmetic).wasInterrupted())
+      return signalPassFailure();
     IRRewriter rewriter(&getContext());
+    getOperation().walk([&](tensor::ConcatOp op) { dropEmptyOperands(rewriter, op); });
+    getOperation().walk([&](tensor::BitcastOp op) { expandBitcast(rewriter, op); });
     getOperation().walk([&](linalg::SoftmaxOp softmax) {
       if (!softmax.hasPureTensorSemantics())
         return;
@@ -64,7 +120,7 @@ struct PrepareCompute : ccl::impl::PrepareComputePassBase<PrepareCompute> {
 
     SmallVector<Operation *> generics;
     getOperation().walk([&](linalg::LinalgOp op) {
-      if (!op.hasPureTensorSemantics())
+      if (!isFusable(op))
         return;
       rewriter.setInsertionPoint(op);
       FailureOr<linalg::GenericOp> generic =
@@ -75,7 +131,8 @@ struct PrepareCompute : ccl::impl::PrepareComputePassBase<PrepareCompute> {
     RewritePatternSet patterns(&getContext());
     linalg::populateElementwiseOpsFusionPatterns(patterns, paysToFuse);
     // Fusion is optional, so it does not matter whether it converges.
-    (void)applyOpPatternsGreedily(generics, std::move(patterns));
+    (void)applyOpPatternsGreedily(generics, std::move(patterns),
+        GreedyRewriteConfig().setStrictness(GreedyRewriteStrictness::ExistingAndNewOps));
   }
 };
 } // namespace

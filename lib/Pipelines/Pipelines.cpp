@@ -39,6 +39,7 @@ void ccl::buildTensorPhase(OpPassManager &pm, const PipelineOptions &options) {
 
 void ccl::buildBufferizationPhase(OpPassManager &pm) {
   pm.addPass(createBufferizeEntriesPass());
+  pm.addPass(createClaimTensorsPass());
   bufferization::OneShotBufferizePassOptions options;
   options.allowReturnAllocsFromLoops = true;
   options.bufferizeFunctionBoundaries = true;

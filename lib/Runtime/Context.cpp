@@ -124,10 +124,13 @@ void Context::copy(const cclrt_tensor &to, cclrt_device toDevice,
     copy(denseLike(to, scratch.get()), where, from, fromDevice);
     return copy(to, toDevice, denseLike(to, scratch.get()), where);
   }
+  // Pinned memory is read only when the stream gets there. A download would
+  // wait by itself, but could not time out.
   if (toDevice == CCLRT_CUDA)
-    return backend.deviceMemory->upload(dataOf(to), dataOf(from), bytes);
+    backend.deviceMemory->upload(dataOf(to), dataOf(from), bytes);
   backend.deviceTransport->synchronize();
-  backend.deviceMemory->download(dataOf(to), dataOf(from), bytes);
+  if (toDevice == CCLRT_CPU)
+    backend.deviceMemory->download(dataOf(to), dataOf(from), bytes);
 }
 
 cclrt_request &Context::takeRequest() {

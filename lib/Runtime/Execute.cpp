@@ -219,6 +219,7 @@ void Context::run(const cclrt_op &op, std::span<const cclrt_segment> segments) {
 
 void Context::start(Operation &operation) {
   Span span(*this, operation);
+  operation.description.isStarted = true;
   plan(operation);
   operation.isUnderWay = true;
   issue(operation, Blocking::No);

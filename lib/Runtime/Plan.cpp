@@ -213,6 +213,7 @@ void Plan::layOut(const int64_t *extents) {
   fingerprint.add(isPointToPoint ? CCLRT_SEND : op.kind).add(call.reduction);
   fingerprint.add(isPointToPoint ? 0 : call.root).add(op.device);
   fingerprint.add(rule.split).add(rule.concat).add(rule.joinsUnevenly());
+  fingerprint.add(description->isStarted && !isPointToPoint);
   if (op.label)
     fingerprint.add(op.label);
   if (isPermute()) {

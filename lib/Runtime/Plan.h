@@ -22,6 +22,9 @@ struct Description {
   uint64_t pairing = 0;
   /// The compiler has shown that all members make this very call.
   bool isProved = false;
+  /// It is split into a start and a wait. MPI pairs such a collective only with
+  /// another, so no backend may accept anything else.
+  bool isStarted = false;
   /// What messages call a step that is not a user's op.
   const char *purpose = nullptr;
 

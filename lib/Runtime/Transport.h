@@ -7,6 +7,7 @@
 #include "Error.h"
 #include "Memory.h"
 
+#include <functional>
 #include <optional>
 
 namespace cclrt {
@@ -68,6 +69,11 @@ public:
   /// rank waits for several at once.
   virtual void announce(const Call &call, bool isBatched) = 0;
   virtual void confirm() = 0;
+
+  /// Names a function to call while a check waits. It moves a library's
+  /// transfers along, and returns whether there are any.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): overriders keep it.
+  virtual void whileWaiting(std::function<bool()>) {}
 
   /// Checks what could not be checked before.
   virtual void synchronize(const Call &) {}

@@ -49,7 +49,7 @@ def run_tool(*command, environment=None, **options):
         text=True,
         errors="replace",
         env={**os.environ, **(environment or {})},
-        timeout=120,
+        timeout=100,
         **options,
     )
 

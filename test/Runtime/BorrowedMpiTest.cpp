@@ -33,6 +33,26 @@ TEST(BorrowedMpi, KeepsItsRanks) {
   });
 }
 
+// One rank sits in the barrier's check while the other needs its transfer.
+TEST(BorrowedMpi, StartedCallsProgressDuringChecks) {
+  onOddAndEvenRanks([](cclrt_context *context, int rank) {
+    const int64_t count = 1'000'000;
+    std::vector<int32_t> data(count, 1);
+    cclrt_tensor tensor = {data.data(), CCLRT_I32, 1, &count};
+    cclrt_segment segment = {tensor, tensor};
+    cclrt_op op = opOf(CCLRT_ALLREDUCE);
+    cclrt_request *request = nullptr;
+    EXPECT_OK(cclrt_set_timeout(context, 30));
+    EXPECT_OK(cclrt_start(context, &op, &segment, 1, &request));
+    if (rank == 0)
+      EXPECT_OK(cclrt_barrier(context));
+    EXPECT_OK(cclrt_wait(context, request));
+    if (rank != 0)
+      EXPECT_OK(cclrt_barrier(context));
+    EXPECT_EQ(data.back(), cclrt_size(context));
+  });
+}
+
 // Needs 5 GiB. Run it with --gtest_also_run_disabled_tests.
 TEST(BorrowedMpi, DISABLED_MoreThan2To31Elements) {
   onOddAndEvenRanks([](cclrt_context *context, int rank) {

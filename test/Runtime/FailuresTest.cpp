@@ -3,7 +3,9 @@
 #include "World.h"
 
 #include <cmath>
+#include <csignal>
 #include <latch>
+#include <sys/mman.h>
 
 using namespace std::chrono_literals;
 
@@ -60,6 +62,40 @@ TEST_P(Failures, EveryRankLearnsOfAMismatch) {
                  CCLRT_MISMATCH,
                  "4xf32; rank 2 is in ccl.allreduce sum of 3xf32");
   });
+}
+
+TEST_P(Failures, AStartPairsOnlyWithAStart) {
+  onRanks(GetParam(), 2, [](cclrt_context *context, int rank) {
+    cclrt_op op = opOf(CCLRT_BARRIER);
+    cclrt_request *request = nullptr;
+    EXPECT_FAILS(rank ? cclrt_start(context, &op, nullptr, 0, &request) : cclrt_run(context, &op, nullptr, 0),
+                 CCLRT_MISMATCH, "rank 1 is in a started ccl.barrier");
+  });
+}
+
+// The reader is held up by its own first write, until the root has given up and
+// reused its buffer.
+TEST(FailuresOnProcesses, AWithdrawnBufferIsNoResult) {
+  if (__has_feature(thread_sanitizer))
+    GTEST_SKIP() << "ThreadSanitizer cannot follow two mappings of one file";
+  static constexpr size_t kBytes = 16 << 20;
+  static std::atomic<bool> isWithdrawn;
+  static void *result = mmap(nullptr, kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  auto previous = signal(SIGSEGV, [](int) {
+    while (!isWithdrawn)
+      usleep(1000);
+    mprotect(result, kBytes, PROT_READ | PROT_WRITE); // NOLINT(bugprone-signal-handler)
+  });
+  onRanks(CCLRT_PROCESSES, 2, [](cclrt_context *context, int rank) {
+    void *data = result;
+    if (rank == 0) {
+      EXPECT_OK(cclrt_allocate(context, CCLRT_CPU, kBytes, &data));
+      EXPECT_OK(cclrt_set_timeout(context, 0.2));
+    }
+    EXPECT_EQ(cclrt_broadcast(context, data, data, kBytes, CCLRT_U8, 0), CCLRT_TIMED_OUT);
+    isWithdrawn = true;
+  });
+  signal(SIGSEGV, previous);
 }
 
 TEST_P(Failures, ACycleOfWaitsIsFound) {

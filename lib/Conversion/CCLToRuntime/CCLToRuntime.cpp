@@ -335,8 +335,7 @@ static LogicalResult verifyReady(Operation *op, const Calls &calls) {
     return op->emitOpError()
            << "expected a dense layout, got " << allocation.getType();
   if (auto address = dyn_cast<func::ConstantOp>(op))
-    return op->emitOpError("takes the address of a function, but only direct "
-                           "calls can pass the instance");
+    return op->emitOpError("is not supported: call the function directly");
   if (auto function = dyn_cast<func::FuncOp>(op);
       function && isEntry(function) && !calls.getCallers(op).empty())
     return op->emitOpError(

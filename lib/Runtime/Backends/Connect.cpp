@@ -155,7 +155,8 @@ static void letRanksShareGpus(int rank) {
 }
 
 void Connector::connectNccl() {
-  int gpuCount = vendor::CudaDevice::count();
+  // A machine without a GPU should hear that first.
+  vendor::CudaDevice::count();
   const auto &nccl = vendor::NcclApi::get();
   bool keepsHostDataOnHost = config.device == CCLRT_CUDA;
   if (config.id) {
@@ -185,9 +186,10 @@ void Connector::connectNccl() {
   backend.deviceMemory = std::move(device);
   vendor::UniqueId id = {};
   if (!config.nccl_comm) {
-    bool isOneMachine =
-        dynamic_cast<shm::ShmTransport *>(backend.checker.get());
-    if (isOneMachine && config.gpu_number == 0 && backend.size > gpuCount)
+    std::vector<vendor::Uuid> gpus = gatherFromAll(*host, setup.call, gpu.identify());
+    std::ranges::sort(gpus);
+    bool isOneMachine = dynamic_cast<shm::ShmTransport *>(backend.checker.get());
+    if (isOneMachine && std::ranges::adjacent_find(gpus) != gpus.end())
       letRanksShareGpus(backend.rank);
     if (backend.rank == 0)
       nccl.check(nccl.getUniqueId(&id));

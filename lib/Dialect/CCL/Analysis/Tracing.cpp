@@ -99,11 +99,9 @@ private:
 } // namespace
 
 Values Tracer::fold(Operation *op) {
-  auto isInteger = [](Type type) {
-    return getElementTypeOrSelf(type).isIntOrIndex();
-  };
-  if (op->getNumResults() == 0 ||
-      !llvm::all_of(op->getResultTypes(), isInteger) || !isMemoryEffectFree(op))
+  // Tensors of floats are data, and not worth the time.
+  auto maySteer = [](Type type) { return type.isFloat() || getElementTypeOrSelf(type).isIntOrIndex(); };
+  if (op->getNumResults() == 0 || !llvm::all_of(op->getResultTypes(), maySteer) || !isMemoryEffectFree(op))
     return {};
   OwningOpRef<Operation *> &copy = copies[op];
   if (!copy)

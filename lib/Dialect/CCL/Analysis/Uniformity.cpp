@@ -303,7 +303,8 @@ void UniformityAnalysis::transferOther(Operation *op) {
   for (OpOperand &operand : op->getOpOperands()) {
     ValueFacts given = read(operand.get());
     if (linalgOp && linalgOp.isDpsInit(&operand) &&
-        !linalgOp.payloadUsesValueFromOperand(&operand))
+        !linalgOp.payloadUsesValueFromOperand(&operand) &&
+        linalgOp.getMatchingIndexingMap(&operand).isPermutation())
       given = {given.shape, given.shape, true};
     bool givesOnlyItsShape =
         isa<ShapedType>(operand.get().getType()) ? keepsShapes : !!linalgOp;

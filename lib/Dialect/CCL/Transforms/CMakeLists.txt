@@ -1,6 +1,7 @@
 ccl_add_library(CCLTransforms
   BufferizationModels.cpp
   BufferizeEntries.cpp
+  ClaimTensors.cpp
   FlattenPyTrees.cpp
   FuseCollectives.cpp
   Globals.cpp

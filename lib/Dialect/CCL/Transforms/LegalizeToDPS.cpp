@@ -20,9 +20,7 @@ namespace mlir::ccl {
 using namespace mlir;
 using namespace mlir::ccl;
 
-/// One-shot bufferization takes time quadratic in the length of a chain of ops
-/// that work in place, so a chain this long moves on to a new buffer.
-static constexpr unsigned kMaxInPlaceChain = 64;
+
 
 static bool isScalar(Value value) { return !isa<ShapedType>(value.getType()); }
 
@@ -88,8 +86,7 @@ private:
 
   ImplicitLocOpBuilder builder;
   Attribute hostSpace;
-  /// How many ops in a row have used a result's buffer in place.
-  DenseMap<Value, unsigned> chainLengths;
+  
 };
 } // namespace
 
@@ -124,7 +121,7 @@ Value Legalizer::chooseDestination(CollectiveOpInterface op, Value source,
       op.getInfo().worksInPlace() &&
       !source.getDefiningOp<tensor::ExtractSliceOp>() &&
       (op.getParams().kind != CCLRT_BROADCAST || !hasDynamicShape(source));
-  if (fits && !isReadOnly && chainLengths.lookup(source) < kMaxInPlaceChain)
+  if (fits && !isReadOnly)
     return source;
   return allocate(type, sizes);
 }
@@ -222,10 +219,7 @@ void Legalizer::legalize(CollectiveOpInterface op,
     Operation *into = createCollective(builder, op.getLoc(), params,
                                        ValueRange(part.destinations).getTypes(),
                                        part.sources, part.destinations);
-    for (auto [old, destination, filled] :
-         llvm::zip_equal(part.results, part.destinations, into->getResults())) {
-      unsigned length = chainLengths.lookup(destination) + 1;
-      chainLengths[filled] = length;
+    for (auto [old, filled] : llvm::zip_equal(part.results, into->getResults())) {
       Value(old).replaceAllUsesWith(
           isScalar(old)
               ? tensor::ExtractOp::create(builder, filled, ValueRange())

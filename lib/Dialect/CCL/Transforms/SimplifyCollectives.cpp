@@ -92,8 +92,10 @@ Value Simplifier::createLike(const Transfer &model, cclrt_kind kind,
                              .axis = axis,
                              .groups = model.params.groups};
   builder.setInsertionPoint(model.op);
-  return createCollective(builder, model.op->getLoc(), params, type, source)
-      ->getResult(0);
+  Operation *created = createCollective(builder, model.op->getLoc(), params, type, source);
+  size_t place = order.lookup(model.op);
+  order[created] = place;
+  return created->getResult(0);
 }
 
 /// Whether a cast loses no check that the runtime would have made.
@@ -196,7 +198,9 @@ void Simplifier::addBeforeReducing(Operation *addition) {
         "adding before the allreduce changes rounding, and needs reassoc");
 
   // A reduction of the sum can only take the place of the later of the two.
-  Transfer &later = order.lookup(lhs.op) < order.lookup(rhs.op) ? rhs : lhs;
+  size_t left = order.lookup(lhs.op), right = order.lookup(rhs.op);
+  bool isRightLater = left == right ? lhs.op->isBeforeInBlock(rhs.op) : left < right;
+  Transfer &later = isRightLater ? rhs : lhs;
   builder.setInsertionPoint(later.op);
   // The members' own sums may overflow where the total does not.
   Value sum =
@@ -206,19 +210,19 @@ void Simplifier::addBeforeReducing(Operation *addition) {
           : arith::AddIOp::create(builder, addition->getLoc(), lhs.source,
                                   rhs.source);
   Value reduced = createLike(later, CCLRT_ALLREDUCE, 0, sum, sum.getType());
-  order[reduced.getDefiningOp()] = order.lookup(later.op);
   replace(addition->getResult(0), reduced,
           "two allreduces and their sum became one allreduce");
 }
 
 void Simplifier::applyRules(ModuleOp module) {
+  size_t place = 0;
   module.walk([&](Operation *op) {
     if (isa<arith::AddFOp, arith::AddIOp>(op))
       return addBeforeReducing(op);
     auto collective = dyn_cast<CollectiveOpInterface>(op);
     if (!collective || !collective.isValueForm())
       return;
-    order.try_emplace(op, order.size());
+    order[op] = ++place;
     for (auto [source, result] :
          llvm::zip(collective.getSources(), op->getResults())) {
       if (isa<pytree::TreeType>(result.getType()))

@@ -25,6 +25,9 @@ using namespace cclrt;
 /// MPI counts in `int`, so longer buffers go in parts of this size.
 static constexpr size_t kMaxBytes = size_t{1} << 30;
 
+/// A collective's messages must not pair with a started send or receive.
+static constexpr int kCollectiveTag = 0, kPointToPointTag = 1, kUnusedTag = 2;
+
 /// Set once a context has failed. Finalising would wait for ranks that are
 /// lost.
 static std::atomic<bool> hasAnyFailed;
@@ -120,6 +123,7 @@ public:
   void setChecker(std::shared_ptr<Checker> given) override {
     std::scoped_lock lock(checkerMutex);
     checker = std::move(given);
+    checker->whileWaiting([this] { return progress(); });
   }
 
   void addGroup(const Group &group, const Call &call) override;
@@ -173,6 +177,7 @@ private:
   std::pair<int, MPI_Datatype> describePiece(const Layout &layout, bool isCut);
   void runWhole(const Call &call, Completion *unfinished);
   bool runPieces(const Call &call, Completion *unfinished);
+  bool progress();
   void look();
 
   int worldRank = 0, worldSize = 0;
@@ -213,6 +218,8 @@ Mpi::Mpi(MPI_Comm parent, double timeout) : setupTimeout(timeout) {
 }
 
 Mpi::~Mpi() {
+  if (checker)
+    checker->whileWaiting(nullptr);
   if (isMpiFinalized())
     return;
   for (MPI_Comm &communicator : communicators)
@@ -352,8 +359,6 @@ bool Mpi::run(const Call &call, Completion &completion, Blocking blocking) {
 }
 
 void Mpi::exchange(std::span<const Message> messages, Blocking blocking) {
-  // A collective's messages must not pair with a started send or receive.
-  constexpr int kCollectiveTag = 0, kPointToPointTag = 1;
   const Message &first = messages.front();
   {
     Watched watched(*this, *first.call);
@@ -393,6 +398,14 @@ void Mpi::wait(const Call &call, Completion &completion) {
                        MPI_STATUSES_IGNORE));
   requestsUnderWay -= requests.size();
   completion.handles.clear();
+}
+
+/// MPI moves started transfers only while it is being called.
+bool Mpi::progress() {
+  int hasCome = 0;
+  if (requestsUnderWay > 0)
+    checkMpi(MPI_Iprobe(MPI_ANY_SOURCE, kUnusedTag, communicators.front(), &hasCome, MPI_STATUS_IGNORE));
+  return requestsUnderWay > 0;
 }
 
 void Mpi::cancel(const Error &error) {

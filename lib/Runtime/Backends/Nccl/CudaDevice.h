@@ -30,6 +30,11 @@ public:
   ~CudaDevice() override;
 
   static int count();
+  Uuid identify() const {
+    Uuid uuid = {};
+    cuda.check(cuda.deviceGetUuid(&uuid, device));
+    return uuid;
+  }
 
   /// Makes the GPU the calling thread's own while it lives.
   class Scope {

@@ -76,8 +76,7 @@ private:
 NcclLibrary::NcclLibrary(CudaDevice &device, Handle communicator,
                          const UniqueId &id, const Call &setup,
                          std::shared_ptr<Checker> checker)
-    : device(device), rank(setup.group->position), borrowsWorld(communicator),
-      communicators{communicator}, checker(std::move(checker)) {
+    : device(device), rank(setup.group->position),  checker(std::move(checker)) {
   CudaDevice::Scope scope(device);
   for (Mark &each : marks) {
     each.event = device.createEvent();
@@ -87,8 +86,10 @@ NcclLibrary::NcclLibrary(CudaDevice &device, Handle communicator,
   sideStream = device.createStream(kStreamNonBlocking);
   barrierByte = device.borrow(1);
   try {
-    if (Config config; !borrowsWorld) {
-      Result result = nccl.initRank(&communicators.front(), setup.group->size,
+    if (Config config; communicator) {
+      split(communicator, *setup.group, setup);
+    } else {
+      Result result = nccl.initRank(&communicators.emplace_back(), setup.group->size,
                                     id, rank, &config);
       settle(result, communicators.front(), setup);
     }
@@ -105,7 +106,7 @@ NcclLibrary::~NcclLibrary() {
     watchdog.reset();
     Session session(*this);
     Setup teardown(0, 1, /*timeout=*/10);
-    for (; communicators.size() > (borrowsWorld ? 1 : 0);
+    for (; !communicators.empty();
          communicators.pop_back()) {
       settle(nccl.finalize(communicators.back()), communicators.back(),
              teardown.call);
@@ -143,13 +144,16 @@ void NcclLibrary::addGroup(const Group &group, const Call &call) {
   // The parent of a split must be idle.
   synchronize();
   Session session(*this);
+  split(communicators.front(), group, call);
+}
+
+void NcclLibrary::split(Handle parent, const Group &group, const Call &call) {
   Config config;
   // NCCL writes the handle when it is done, so its place must outlive a
   // failure.
   Handle &part = communicators.emplace_back();
-  settle(nccl.split(communicators.front(), static_cast<int>(group.ranks[0]),
-                    group.position, &part, &config),
-         communicators.front(), call);
+  settle(nccl.split(parent, static_cast<int>(group.ranks[0]), group.position, &part, &config),
+         parent, call);
   // The parent can report success before the new communicator is in place.
   for (Stopwatch stopwatch; !std::atomic_ref(part).load();
        std::this_thread::yield())
@@ -279,10 +283,13 @@ void NcclLibrary::synchronize() {
     {
       Session session(*this);
       Result result = device.cuda.queryStream(device.stream());
-      if (result != kCudaNotReady) {
-        device.cuda.check(result);
-        return failOnAsyncError();
-      }
+      if (result == kSuccess)
+        result = device.cuda.queryStream(sideStream);
+      failOnAsyncError();
+      if (result != kCudaNotReady)
+        return device.cuda.check(result);
+      if (double seconds = stopwatch.seconds(); capturedTimeout && marksDone == marksMade && seconds > 0.01)
+        failIfStuck(seconds, *capturedTimeout, [] { return "a CUDA graph"; });
     }
     if (stopwatch.seconds() > 1e-3)
       std::this_thread::sleep_for(std::chrono::microseconds(100));

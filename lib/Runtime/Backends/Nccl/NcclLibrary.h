@@ -32,7 +32,8 @@ private:
 /// watchdog follows the stream and aborts the communicators when it is stuck.
 class NcclLibrary final : public Library {
 public:
-  /// Borrows `communicator`, or else joins the one named `id`.
+  /// Duplicates `communicator`, or else joins the one named `id`. A duplicate
+  /// does not block, and can be aborted without harm to its owner.
   NcclLibrary(CudaDevice &device, Handle communicator, const UniqueId &id,
               const Call &setup, std::shared_ptr<Checker> checker);
   ~NcclLibrary() override;
@@ -62,6 +63,7 @@ private:
     std::string location;
   };
 
+  void split(Handle parent, const Group &group, const Call &call);
   Handle streamFor(Blocking blocking);
   void enqueue(const Call &call, Handle communicator, Handle stream);
   /// Waits until NCCL has taken a call that returned `result`.
@@ -77,7 +79,6 @@ private:
   const NcclApi &nccl = NcclApi::get();
   CudaDevice &device;
   int rank;
-  bool borrowsWorld;
   /// By partition.
   std::deque<Handle> communicators;
   /// Started operations run here, beside the caller's kernels.
@@ -92,6 +93,8 @@ private:
   std::array<Mark, 32> marks;
   uint64_t marksMade = 0, marksDone = 0;
   Stopwatch oldestMarkAge;
+  /// That of the calls in graphs, whose replays leave no marks.
+  std::optional<double> capturedTimeout;
   std::optional<Stopwatch> peerFailedFor;
   std::optional<Watchdog> watchdog;
 };

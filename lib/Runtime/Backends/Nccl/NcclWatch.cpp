@@ -7,8 +7,12 @@ using namespace cclrt::vendor;
 
 void NcclLibrary::mark(const Call &call, Handle stream) {
   // A lone member waits for nobody, and a capture runs nothing.
-  if (call.group->size == 1 || device.isCapturing(stream))
+  if (call.group->size == 1)
     return;
+  if (device.isCapturing(stream)) {
+    capturedTimeout = std::max(capturedTimeout.value_or(0), call.timeout);
+    return;
+  }
   if (marksMade == marksDone)
     oldestMarkAge = {};
   // When the ring is full, its newest mark moves on to cover this call too.
@@ -76,15 +80,12 @@ void NcclLibrary::abort(const Error &error) {
   if (failure)
     return;
   failure = error;
-  // Only an abort ends a stuck kernel. A borrowed communicator is spared unless
-  // work of ours may be stuck on it.
-  bool isIdle = std::ranges::all_of(marks, [&](const Mark &each) {
-    return device.cuda.queryEvent(each.event) == kSuccess;
-  });
-  size_t spared = borrowsWorld && isIdle ? 1 : 0;
-  for (size_t index = communicators.size(); index-- > spared;)
-    if (communicators[index])
-      nccl.abort(communicators[index]);
+  // Only an abort ends a stuck kernel. Each may wait for the whole device, and
+  // so for the others, so they all run at once.
+  std::vector<std::jthread> aborting;
+  for (Handle communicator : communicators)
+    if (communicator)
+      aborting.emplace_back(nccl.abort, communicator);
 }
 
 void NcclLibrary::cancel(const Error &error) {

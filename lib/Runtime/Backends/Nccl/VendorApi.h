@@ -18,6 +18,7 @@ namespace cclrt::vendor {
 using Result = int;
 using Handle = void *;
 using DevicePointer = unsigned long long;
+using Uuid = std::array<char, 16>;
 
 // Each entry is a name, its symbol, and its parameters.
 // clang-format off
@@ -26,6 +27,7 @@ using DevicePointer = unsigned long long;
   F(getErrorString, cuGetErrorString, Result, const char **)                   \
   F(deviceGetCount, cuDeviceGetCount, int *)                                   \
   F(deviceGet, cuDeviceGet, int *, int)                                        \
+  F(deviceGetUuid, cuDeviceGetUuid_v2, Uuid *, int)                            \
   F(retainContext, cuDevicePrimaryCtxRetain, Handle *, int)                    \
   F(releaseContext, cuDevicePrimaryCtxRelease_v2, int)                         \
   F(pushContext, cuCtxPushCurrent_v2, Handle)                                  \

@@ -33,8 +33,8 @@ struct ListedBlock {
 };
 
 /// While it lives, no thread returns from a failed call, since its buffers may
-/// be the ones being read. A process needs no such care: what it offers lies in
-/// the shared mapping, which stays valid, and a reader of it will not succeed.
+/// be the ones being read. Between processes the memory stays valid, so a reader only
+/// has to find out afterwards whether its owner has taken it back.
 class ReadingScope {
 public:
   ReadingScope(SharedWorld &world, int rank)
@@ -262,6 +262,11 @@ void Exchange::step() {
   else if (!call->origins.empty() && size() > 1)
     reduce(anyMore, readsDirectly);
   scope.reset();
+  if (readsDirectly && !world.isThreads()) {
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (std::optional<Error> failure = world.failure())
+      throw Error(*failure);
+  }
 
   phase = anyMore ? Phase::Streaming : anyDirect ? Phase::Closing : Phase::Done;
   if (phase == Phase::Done)

@@ -30,6 +30,9 @@ public:
   void agree(const Call &call, cclrt_device) override;
   void announce(const Call &call, bool) override { enqueue(call, false); }
   void confirm() override;
+  void whileWaiting(std::function<bool()> progress) override {
+    waiter.progress = std::move(progress);
+  }
   void reportFailure(const Error &error) override;
   std::optional<Error> findPeerFailure() override;
   void publishActivity(std::string_view text) override {

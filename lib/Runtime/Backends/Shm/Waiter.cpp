@@ -52,6 +52,8 @@ bool Waiter::spin(Channels channels) const {
     }
     if (!stopwatch)
       stopwatch.emplace();
+    if (progress)
+      progress();
     // The scheduler may have put the peer on this very processor.
     sched_yield();
   }
@@ -80,8 +82,9 @@ void Waiter::sleepUntilReady(Channels channels) {
         channels.size() == 1 ? channels[0]->token() : Channel::kAnyToken;
     std::atomic_thread_fence(std::memory_order_seq_cst);
     bool isReady = pollAny(channels);
+    bool isIdle = !progress || !progress();
     if (!isReady && !world.hasFailed())
-      world.sleep(rank, seen, seconds < 0.2 ? 10'000'000 : 100'000'000);
+      world.sleep(rank, seen, !isIdle ? 20'000 : seconds < 0.2 ? 10'000'000 : 100'000'000);
     state.sleepsFor = 0;
     if (isReady || pollAny(channels))
       return;

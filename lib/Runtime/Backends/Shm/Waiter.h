@@ -5,6 +5,8 @@
 
 #include "Backends/Shm/Channel.h"
 
+#include <functional>
+
 namespace cclrt::shm {
 
 /// Spins, then sleeps. While it sleeps it looks for the reasons that a wait
@@ -26,6 +28,10 @@ public:
 
   /// Sentences on where the other ranks are, each after "; ".
   std::string describePeers(std::span<const int> missing) const;
+
+  /// Moves a library's transfers along, and returns whether there are any. The
+  /// awaited rank may need them before it can come.
+  std::function<bool()> progress;
 
 private:
   struct Link {

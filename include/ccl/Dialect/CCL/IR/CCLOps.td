@@ -261,6 +261,24 @@ def CCL_WaitOp : Op<CCL_Dialect, "wait",
   }];
 }
 
+def CCL_ClaimOp : Op<CCL_Dialect, "claim", [Pure, AllTypesMatch<["tensor", "result"]>]> {
+  let summary = "A tensor in a writable buffer that no other live tensor is in";
+  let description = [{
+    ```mlir
+    %own = ccl.claim %x : tensor<8xf32>
+    ```
+
+    To bufferization this is a write that changes nothing, so it copies the
+    operand only if that is read-only or still needed. With `detached`, it takes
+    the result for a new buffer; then nothing may write to the old tensors.
+  }];
+  let arguments = (ins AnyRankedTensor:$tensor, UnitAttr:$detached);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$tensor (`detached` $detached^)? attr-dict `:` type($tensor)";
+  let builders = [OpBuilder<(ins "Value":$tensor, "bool":$detached),
+      "build($_builder, $_state, tensor.getType(), tensor, detached);">];
+}
+
 def CCL_ArenaOp : Op<CCL_Dialect, "arena", [Pure]> {
   let summary = "A buffer at a fixed offset in the instance's arena";
   let description = [{

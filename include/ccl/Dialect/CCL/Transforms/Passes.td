@@ -101,6 +101,15 @@ def BufferizeEntriesPass : Pass<"ccl-bufferize-entries", "ModuleOp"> {
                            "tensor::TensorDialect"];
 }
 
+def ClaimTensorsPass : Pass<"ccl-claim-tensors", "ModuleOp"> {
+  let summary = "Keep one-shot bufferization right, and its time linear";
+  let description = [{
+    Puts a `ccl.claim` on the tensors that functions, loops and switches yield,
+    and into long chains of ops that work in one buffer.
+  }];
+  let dependentDialects = ["bufferization::BufferizationDialect", "ccl::CCLDialect"];
+}
+
 def ResultsToArgumentsPass : Pass<"ccl-results-to-arguments", "ModuleOp"> {
   let summary = "Let callers provide the buffers of static results";
   let description = [{
