@@ -17,8 +17,10 @@ using namespace mlir;
 
 /// Upstream's patterns drop the old contents of any other op's destinations.
 static bool isFusable(linalg::LinalgOp op) {
-  return op.hasPureTensorSemantics() && llvm::all_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
-           return op.payloadUsesValueFromOperand(&init) || op.getMatchingIndexingMap(&init).isPermutation();
+  return op.hasPureTensorSemantics() &&
+         llvm::all_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
+           return op.payloadUsesValueFromOperand(&init) ||
+                  op.getMatchingIndexingMap(&init).isPermutation();
          });
 }
 
@@ -59,7 +61,8 @@ static void dropEmptyOperands(IRRewriter &rewriter, tensor::ConcatOp concat) {
   if (!kept.empty())
     concat.getInputsMutable().assign(kept);
   else if (concat.getType().hasStaticShape())
-    rewriter.replaceOpWithNewOp<tensor::EmptyOp>(concat, concat.getType(), ValueRange());
+    rewriter.replaceOpWithNewOp<tensor::EmptyOp>(concat, concat.getType(),
+                                                 ValueRange());
 }
 
 /// Upstream cannot bufferize a bit cast. `arith` takes no unsigned integers, so
@@ -71,28 +74,37 @@ static void expandBitcast(IRRewriter &rewriter, tensor::BitcastOp bitcast) {
   rewriter.setInsertionPoint(bitcast);
   Value source = bitcast.getSource();
   Type element = type.getElementType();
-  Value empty = tensor::EmptyOp::create(rewriter, bitcast.getLoc(),
+  Value empty = tensor::EmptyOp::create(
+      rewriter, bitcast.getLoc(),
       tensor::getMixedSizes(rewriter, bitcast.getLoc(), source), element);
-  auto map = linalg::MapOp::create(rewriter, bitcast.getLoc(), source, empty,
+  auto map = linalg::MapOp::create(
+      rewriter, bitcast.getLoc(), source, empty,
       [&](OpBuilder &builder, Location loc, ValueRange elements) {
         Type bits = builder.getIntegerType(element.getIntOrFloatBitWidth());
         auto convert = [&](Value value, Type to) -> Value {
           if (value.getType().isFloat() || to.isFloat())
             return arith::BitcastOp::create(builder, loc, to, value);
-          return UnrealizedConversionCastOp::create(builder, loc, to, value).getResult(0);
+          return UnrealizedConversionCastOp::create(builder, loc, to, value)
+              .getResult(0);
         };
-        linalg::YieldOp::create(builder, loc, convert(convert(elements.front(), bits), element));
+        linalg::YieldOp::create(
+            builder, loc, convert(convert(elements.front(), bits), element));
       });
   rewriter.replaceOpWithNewOp<tensor::CastOp>(bitcast, type, map->getResult(0));
 }
 
 static WalkResult rejectByteFloatArithmetic(Operation *op) {
-  auto isByteFloat = [](Type type) { return getElementTypeOrSelf(type).isFloat(8); };
-  if (!isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
+  auto isByteFloat = [](Type type) {
+    return getElementTypeOrSelf(type).isFloat(8);
+  };
+  if (!isa_and_present<arith::ArithDialect, math::MathDialect>(
+          op->getDialect()) ||
       isa<arith::ConstantOp, arith::SelectOp, arith::BitcastOp>(op) ||
-      (llvm::none_of(op->getOperandTypes(), isByteFloat) && llvm::none_of(op->getResultTypes(), isByteFloat)))
+      (llvm::none_of(op->getOperandTypes(), isByteFloat) &&
+       llvm::none_of(op->getResultTypes(), isByteFloat)))
     return WalkResult::advance();
-  return op->emitOpError("computes on 8-bit floats, which on the CPU only collectives can");
+  return op->emitOpError(
+      "computes on 8-bit floats, which on the CPU only collectives can");
 }
 
 namespace {
@@ -103,8 +115,10 @@ struct PrepareCompute : ccl::impl::PrepareComputePassBase<PrepareCompute> {
     if (getOperation().walk(rejectByteFloatArithmetic).wasInterrupted())
       return signalPassFailure();
     IRRewriter rewriter(&getContext());
-    getOperation().walk([&](tensor::ConcatOp op) { dropEmptyOperands(rewriter, op); });
-    getOperation().walk([&](tensor::BitcastOp op) { expandBitcast(rewriter, op); });
+    getOperation().walk(
+        [&](tensor::ConcatOp op) { dropEmptyOperands(rewriter, op); });
+    getOperation().walk(
+        [&](tensor::BitcastOp op) { expandBitcast(rewriter, op); });
     getOperation().walk([&](linalg::SoftmaxOp softmax) {
       if (!softmax.hasPureTensorSemantics())
         return;
@@ -131,8 +145,10 @@ struct PrepareCompute : ccl::impl::PrepareComputePassBase<PrepareCompute> {
     RewritePatternSet patterns(&getContext());
     linalg::populateElementwiseOpsFusionPatterns(patterns, paysToFuse);
     // Fusion is optional, so it does not matter whether it converges.
-    (void)applyOpPatternsGreedily(generics, std::move(patterns),
-        GreedyRewriteConfig().setStrictness(GreedyRewriteStrictness::ExistingAndNewOps));
+    (void)applyOpPatternsGreedily(
+        generics, std::move(patterns),
+        GreedyRewriteConfig().setStrictness(
+            GreedyRewriteStrictness::ExistingAndNewOps));
   }
 };
 } // namespace

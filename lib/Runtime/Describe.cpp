@@ -29,7 +29,8 @@ void Plan::describeTo(Text &text) const {
   if (description->purpose)
     append(text, "{}", description->purpose);
   else
-    append(text, "{}ccl.{}", description->isStarted ? "a started " : "", info.name);
+    append(text, "{}ccl.{}", description->isStarted ? "a started " : "",
+           info.name);
   if (info.reduces)
     append(text, " {}", nameOf(call.reduction));
   if (!description->segments.empty())

@@ -102,10 +102,10 @@ class Runner:
     def results(self, *arguments, **options):
         return self.report(*arguments, **options)["results"]
 
-    def arrays(self, text, ranks, inputs, dtypes, **options):
+    def arrays(self, text, ranks, inputs, dtypes, *flags, **options):
         """Returns, for each result, one array for each rank."""
         paths = [str(self.folder / f"out{index}-{{rank}}.npy") for index in range(len(dtypes))]
-        flags = [part for path in paths for part in ("--output", path)]
+        flags = [*flags, *(part for path in paths for part in ("--output", path))]
         process = self.attempt(text, ranks, inputs, *flags, **options)
         assert process.returncode == 0, process.stderr
         return [

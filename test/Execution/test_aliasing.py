@@ -19,7 +19,11 @@ PRODUCERS = {
         [6, 6],
         [2, 4],
     ),
-    "call returns a constant": (f"%a, %b = func.call @constant() : () -> ({T}, {T})", [14, 14], [7, 7]),
+    "call returns a constant": (
+        f"%a, %b = func.call @constant() : () -> ({T}, {T})",
+        [14, 14],
+        [7, 7],
+    ),
     "call returns merged duplicates": (
         f"%a, %b = func.call @duplicates(%t) : ({T}) -> ({T}, {T})",
         [6, 6],
@@ -72,7 +76,9 @@ def test_writing_one_result_leaves_the_other(at_each_level, name):
     producer, sums, others = PRODUCERS[name]
     body = f"{START}\n{producer}\n%y = ccl.allreduce sum %a : {T}"
     results = at_each_level.results(FUNCTIONS + main("", body, y=T, b=T), 2)
-    assert results == [[[total] * 2, [other] * 2] for total, other in zip(sums, others, strict=True)]
+    assert results == [
+        [[total] * 2, [other] * 2] for total, other in zip(sums, others, strict=True)
+    ]
 
 
 LINKS = {

@@ -68,7 +68,8 @@ TEST_P(Failures, AStartPairsOnlyWithAStart) {
   onRanks(GetParam(), 2, [](cclrt_context *context, int rank) {
     cclrt_op op = opOf(CCLRT_BARRIER);
     cclrt_request *request = nullptr;
-    EXPECT_FAILS(rank ? cclrt_start(context, &op, nullptr, 0, &request) : cclrt_run(context, &op, nullptr, 0),
+    EXPECT_FAILS(rank ? cclrt_start(context, &op, nullptr, 0, &request)
+                      : cclrt_run(context, &op, nullptr, 0),
                  CCLRT_MISMATCH, "rank 1 is in a started ccl.barrier");
   });
 }
@@ -80,11 +81,13 @@ TEST(FailuresOnProcesses, AWithdrawnBufferIsNoResult) {
     GTEST_SKIP() << "ThreadSanitizer cannot follow two mappings of one file";
   static constexpr size_t kBytes = 16 << 20;
   static std::atomic<bool> isWithdrawn;
-  static void *result = mmap(nullptr, kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  static void *result =
+      mmap(nullptr, kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   auto previous = signal(SIGSEGV, [](int) {
     while (!isWithdrawn)
       usleep(1000);
-    mprotect(result, kBytes, PROT_READ | PROT_WRITE); // NOLINT(bugprone-signal-handler)
+    mprotect(result, kBytes,
+             PROT_READ | PROT_WRITE); // NOLINT(bugprone-signal-handler)
   });
   onRanks(CCLRT_PROCESSES, 2, [](cclrt_context *context, int rank) {
     void *data = result;
@@ -92,7 +95,8 @@ TEST(FailuresOnProcesses, AWithdrawnBufferIsNoResult) {
       EXPECT_OK(cclrt_allocate(context, CCLRT_CPU, kBytes, &data));
       EXPECT_OK(cclrt_set_timeout(context, 0.2));
     }
-    EXPECT_EQ(cclrt_broadcast(context, data, data, kBytes, CCLRT_U8, 0), CCLRT_TIMED_OUT);
+    EXPECT_EQ(cclrt_broadcast(context, data, data, kBytes, CCLRT_U8, 0),
+              CCLRT_TIMED_OUT);
     isWithdrawn = true;
   });
   signal(SIGSEGV, previous);

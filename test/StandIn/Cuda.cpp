@@ -84,7 +84,9 @@ Result cuDeviceGetCount(int *count) {
   return *count = given ? given[0] - '0' : 1, kSuccess;
 }
 Result cuDeviceGet(int *device, int index) { return *device = index, kSuccess; }
-Result cuDeviceGetUuid_v2(Uuid *uuid, int device) { return uuid->fill(static_cast<char>(device)), kSuccess; }
+Result cuDeviceGetUuid_v2(Uuid *uuid, int device) {
+  return uuid->fill(static_cast<char>(device)), kSuccess;
+}
 Result cuDevicePrimaryCtxRetain(Handle *handle, int) {
   return *handle = &context, kSuccess;
 }

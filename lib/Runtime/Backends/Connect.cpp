@@ -186,9 +186,11 @@ void Connector::connectNccl() {
   backend.deviceMemory = std::move(device);
   vendor::UniqueId id = {};
   if (!config.nccl_comm) {
-    std::vector<vendor::Uuid> gpus = gatherFromAll(*host, setup.call, gpu.identify());
+    std::vector<vendor::Uuid> gpus =
+        gatherFromAll(*host, setup.call, gpu.identify());
     std::ranges::sort(gpus);
-    bool isOneMachine = dynamic_cast<shm::ShmTransport *>(backend.checker.get());
+    bool isOneMachine =
+        dynamic_cast<shm::ShmTransport *>(backend.checker.get());
     if (isOneMachine && std::ranges::adjacent_find(gpus) != gpus.end())
       letRanksShareGpus(backend.rank);
     if (backend.rank == 0)

@@ -100,8 +100,11 @@ private:
 
 Values Tracer::fold(Operation *op) {
   // Tensors of floats are data, and not worth the time.
-  auto maySteer = [](Type type) { return type.isFloat() || getElementTypeOrSelf(type).isIntOrIndex(); };
-  if (op->getNumResults() == 0 || !llvm::all_of(op->getResultTypes(), maySteer) || !isMemoryEffectFree(op))
+  auto maySteer = [](Type type) {
+    return type.isFloat() || getElementTypeOrSelf(type).isIntOrIndex();
+  };
+  if (op->getNumResults() == 0 ||
+      !llvm::all_of(op->getResultTypes(), maySteer) || !isMemoryEffectFree(op))
     return {};
   OwningOpRef<Operation *> &copy = copies[op];
   if (!copy)

@@ -99,33 +99,50 @@ struct CollectiveModel
   }
 };
 
-struct ClaimModel : BufferizableOpInterface::ExternalModel<ClaimModel, ClaimOp> {
-  bool bufferizesToMemoryRead(Operation *, OpOperand &, const AnalysisState &) const { return true; }
-  bool bufferizesToMemoryWrite(Operation *, OpOperand &, const AnalysisState &) const { return true; }
+struct ClaimModel
+    : BufferizableOpInterface::ExternalModel<ClaimModel, ClaimOp> {
+  bool bufferizesToMemoryRead(Operation *, OpOperand &,
+                              const AnalysisState &) const {
+    return true;
+  }
+  bool bufferizesToMemoryWrite(Operation *, OpOperand &,
+                               const AnalysisState &) const {
+    return true;
+  }
 
-  AliasingValueList getAliasingValues(Operation *op, OpOperand &, const AnalysisState &) const {
+  AliasingValueList getAliasingValues(Operation *op, OpOperand &,
+                                      const AnalysisState &) const {
     if (cast<ClaimOp>(op).getDetached())
       return {};
     return {{op->getResult(0), BufferRelation::Equivalent}};
   }
 
-  FailureOr<BufferLikeType> getBufferType(Operation *op, Value, const BufferizationOptions &options,
+  FailureOr<BufferLikeType> getBufferType(Operation *op, Value,
+                                          const BufferizationOptions &options,
                                           const BufferizationState &state,
                                           SmallVector<Value> &stack) const {
     auto claim = cast<ClaimOp>(op);
     // Asking the operand would go back along the chain, down both arms of
     // every branch.
     if (claim.getDetached())
-      return cast<BufferLikeType>(getMemRefTypeWithStaticIdentityLayout(claim.getType()));
-    return bufferization::getBufferType(claim.getTensor(), options, state, stack);
+      return cast<BufferLikeType>(
+          getMemRefTypeWithStaticIdentityLayout(claim.getType()));
+    return bufferization::getBufferType(claim.getTensor(), options, state,
+                                        stack);
   }
 
-  LogicalResult bufferize(Operation *op, RewriterBase &rewriter, const BufferizationOptions &options,
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options,
                           BufferizationState &state) const {
-    FailureOr<Value> buffer = getBuffer(rewriter, op->getOperand(0), options, state);
-    if (auto claim = cast<ClaimOp>(op); succeeded(buffer) && claim.getDetached())
-      buffer = castOrReallocMemRefValue(rewriter, *buffer,
-          cast<MemRefType>(getMemRefTypeWithStaticIdentityLayout(claim.getType())), options);
+    FailureOr<Value> buffer =
+        getBuffer(rewriter, op->getOperand(0), options, state);
+    if (auto claim = cast<ClaimOp>(op);
+        succeeded(buffer) && claim.getDetached())
+      buffer = castOrReallocMemRefValue(
+          rewriter, *buffer,
+          cast<MemRefType>(
+              getMemRefTypeWithStaticIdentityLayout(claim.getType())),
+          options);
     if (succeeded(buffer))
       replaceOpWithBufferizedValues(rewriter, op, *buffer);
     return buffer;

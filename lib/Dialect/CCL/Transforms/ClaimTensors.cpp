@@ -1,8 +1,8 @@
 //===- ClaimTensors.cpp - Guards for bufferization ------------------------===//
 //
 // One-shot bufferization takes the results of calls, loops and switches to be
-// writable and apart from each other, without making them so. And its time grows
-// with the cube of the length of a chain of ops that work in one buffer.
+// writable and apart from each other, without making them so. And its time
+// grows with the cube of the length of a chain of ops that work in one buffer.
 //
 //===----------------------------------------------------------------------===//
 
@@ -29,16 +29,20 @@ static void claimYieldedTensors(Operation *terminator) {
   Operation *parent = terminator->getParentOp();
   auto function = dyn_cast<func::FuncOp>(parent);
   auto loop = dyn_cast<scf::ForOp>(parent);
-  if (function ? isEntry(function) : !isa<scf::ForOp, scf::IndexSwitchOp, scf::ExecuteRegionOp>(parent))
+  if (function
+          ? isEntry(function)
+          : !isa<scf::ForOp, scf::IndexSwitchOp, scf::ExecuteRegionOp>(parent))
     return;
   OpBuilder builder(terminator);
   for (OpOperand &yielded : terminator->getOpOperands()) {
     Value value = yielded.get();
     // What only passes through is followed correctly, and may be read-only.
-    bool passesThrough = loop ? value == loop.getRegionIterArg(yielded.getOperandNumber())
-                              : function && isa<BlockArgument>(value);
+    bool passesThrough =
+        loop ? value == loop.getRegionIterArg(yielded.getOperandNumber())
+             : function && isa<BlockArgument>(value);
     if (isa<RankedTensorType>(value.getType()) && !passesThrough)
-      yielded.set(ClaimOp::create(builder, terminator->getLoc(), value, /*detached=*/false));
+      yielded.set(ClaimOp::create(builder, terminator->getLoc(), value,
+                                  /*detached=*/false));
   }
 }
 
@@ -60,7 +64,9 @@ private:
 
   bool sharesBuffer(OpOperand &use) const {
     // Only the analysis itself can answer for a call.
-    return isa<func::CallOp>(use.getOwner()) || state.bufferizesToMemoryWrite(use) || state.getAliasingValues(use).getNumAliases() > 0;
+    return isa<func::CallOp>(use.getOwner()) ||
+           state.bufferizesToMemoryWrite(use) ||
+           state.getAliasingValues(use).getNumAliases() > 0;
   }
   Chain follow(Value tensor);
   Chain findChainInto(Operation &op);
@@ -90,14 +96,17 @@ ChainCutter::Chain ChainCutter::follow(Value tensor) {
 
 /// For an op that may hand any tensor that it uses to any of its results.
 ChainCutter::Chain ChainCutter::findChainInto(Operation &op) {
-  Chain joined = {0, llvm::count_if(op.getResultTypes(), llvm::IsaPred<TensorType>) == 1};
+  Chain joined = {
+      0, llvm::count_if(op.getResultTypes(), llvm::IsaPred<TensorType>) == 1};
   op.walk([&](Operation *inner) {
     for (OpOperand &use : inner->getOpOperands()) {
       if (!isa<TensorType>(use.get().getType()) ||
-          op.isAncestor(use.get().getParentBlock()->getParentOp()) || !sharesBuffer(use))
+          op.isAncestor(use.get().getParentBlock()->getParentOp()) ||
+          !sharesBuffer(use))
         continue;
       Chain chain = follow(use.get());
-      joined = {std::max(joined.length, chain.length), joined.isExclusive && chain.isExclusive};
+      joined = {std::max(joined.length, chain.length),
+                joined.isExclusive && chain.isExclusive};
     }
   });
   // Some of upstream's walks double with each branch, so those count for more.
@@ -115,9 +124,11 @@ void ChainCutter::cutIfLong(Value tensor, Chain chain) {
   builder.setInsertionPointAfterValue(tensor);
   Value own = tensor;
   if (!chain.isExclusive)
-    own = bufferization::AllocTensorOp::create(builder, tensor.getLoc(), type, ValueRange(), tensor);
+    own = bufferization::AllocTensorOp::create(builder, tensor.getLoc(), type,
+                                               ValueRange(), tensor);
   auto cut = ClaimOp::create(builder, tensor.getLoc(), own, /*detached=*/true);
-  tensor.replaceAllUsesExcept(cut, chain.isExclusive ? cut : own.getDefiningOp());
+  tensor.replaceAllUsesExcept(cut,
+                              chain.isExclusive ? cut : own.getDefiningOp());
 }
 
 void ChainCutter::run() {
@@ -132,7 +143,8 @@ void ChainCutter::run() {
         cutIfLong(result, chain);
       continue;
     }
-    OperandRange starts = loop ? loop.getInitArgs() : withDestinations.getDpsInits();
+    OperandRange starts =
+        loop ? loop.getInitArgs() : withDestinations.getDpsInits();
     for (auto [start, result] : llvm::zip(starts, op.getResults()))
       if (isa<TensorType>(result.getType()))
         cutIfLong(result, follow(start));
@@ -146,7 +158,8 @@ struct ClaimTensors : ccl::impl::ClaimTensorsPassBase<ClaimTensors> {
     options.bufferizeFunctionBoundaries = true;
     bufferization::AnalysisState state(options);
     getOperation().walk([&](Block *block) {
-      if (isa<func::ReturnOp, scf::YieldOp>(block->empty() ? getOperation() : &block->back()))
+      if (isa<func::ReturnOp, scf::YieldOp>(block->empty() ? getOperation()
+                                                           : &block->back()))
         claimYieldedTensors(&block->back());
       ChainCutter(*block, state).run();
     });

@@ -20,8 +20,6 @@ namespace mlir::ccl {
 using namespace mlir;
 using namespace mlir::ccl;
 
-
-
 static bool isScalar(Value value) { return !isa<ShapedType>(value.getType()); }
 
 static bool hasDynamicShape(Value value) {
@@ -86,7 +84,6 @@ private:
 
   ImplicitLocOpBuilder builder;
   Attribute hostSpace;
-  
 };
 } // namespace
 
@@ -219,7 +216,8 @@ void Legalizer::legalize(CollectiveOpInterface op,
     Operation *into = createCollective(builder, op.getLoc(), params,
                                        ValueRange(part.destinations).getTypes(),
                                        part.sources, part.destinations);
-    for (auto [old, filled] : llvm::zip_equal(part.results, into->getResults())) {
+    for (auto [old, filled] :
+         llvm::zip_equal(part.results, into->getResults())) {
       Value(old).replaceAllUsesWith(
           isScalar(old)
               ? tensor::ExtractOp::create(builder, filled, ValueRange())

@@ -92,7 +92,8 @@ Value Simplifier::createLike(const Transfer &model, cclrt_kind kind,
                              .axis = axis,
                              .groups = model.params.groups};
   builder.setInsertionPoint(model.op);
-  Operation *created = createCollective(builder, model.op->getLoc(), params, type, source);
+  Operation *created =
+      createCollective(builder, model.op->getLoc(), params, type, source);
   size_t place = order.lookup(model.op);
   order[created] = place;
   return created->getResult(0);
@@ -199,7 +200,8 @@ void Simplifier::addBeforeReducing(Operation *addition) {
 
   // A reduction of the sum can only take the place of the later of the two.
   size_t left = order.lookup(lhs.op), right = order.lookup(rhs.op);
-  bool isRightLater = left == right ? lhs.op->isBeforeInBlock(rhs.op) : left < right;
+  bool isRightLater =
+      left == right ? lhs.op->isBeforeInBlock(rhs.op) : left < right;
   Transfer &later = isRightLater ? rhs : lhs;
   builder.setInsertionPoint(later.op);
   // The members' own sums may overflow where the total does not.

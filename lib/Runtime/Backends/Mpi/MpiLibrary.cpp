@@ -404,7 +404,8 @@ void Mpi::wait(const Call &call, Completion &completion) {
 bool Mpi::progress() {
   int hasCome = 0;
   if (requestsUnderWay > 0)
-    checkMpi(MPI_Iprobe(MPI_ANY_SOURCE, kUnusedTag, communicators.front(), &hasCome, MPI_STATUS_IGNORE));
+    checkMpi(MPI_Iprobe(MPI_ANY_SOURCE, kUnusedTag, communicators.front(),
+                        &hasCome, MPI_STATUS_IGNORE));
   return requestsUnderWay > 0;
 }
 

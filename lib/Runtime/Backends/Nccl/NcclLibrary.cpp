@@ -76,7 +76,7 @@ private:
 NcclLibrary::NcclLibrary(CudaDevice &device, Handle communicator,
                          const UniqueId &id, const Call &setup,
                          std::shared_ptr<Checker> checker)
-    : device(device), rank(setup.group->position),  checker(std::move(checker)) {
+    : device(device), rank(setup.group->position), checker(std::move(checker)) {
   CudaDevice::Scope scope(device);
   for (Mark &each : marks) {
     each.event = device.createEvent();
@@ -89,8 +89,8 @@ NcclLibrary::NcclLibrary(CudaDevice &device, Handle communicator,
     if (Config config; communicator) {
       split(communicator, *setup.group, setup);
     } else {
-      Result result = nccl.initRank(&communicators.emplace_back(), setup.group->size,
-                                    id, rank, &config);
+      Result result = nccl.initRank(&communicators.emplace_back(),
+                                    setup.group->size, id, rank, &config);
       settle(result, communicators.front(), setup);
     }
   } catch (const Error &error) {
@@ -106,8 +106,7 @@ NcclLibrary::~NcclLibrary() {
     watchdog.reset();
     Session session(*this);
     Setup teardown(0, 1, /*timeout=*/10);
-    for (; !communicators.empty();
-         communicators.pop_back()) {
+    for (; !communicators.empty(); communicators.pop_back()) {
       settle(nccl.finalize(communicators.back()), communicators.back(),
              teardown.call);
       nccl.destroy(communicators.back());
@@ -152,7 +151,8 @@ void NcclLibrary::split(Handle parent, const Group &group, const Call &call) {
   // NCCL writes the handle when it is done, so its place must outlive a
   // failure.
   Handle &part = communicators.emplace_back();
-  settle(nccl.split(parent, static_cast<int>(group.ranks[0]), group.position, &part, &config),
+  settle(nccl.split(parent, static_cast<int>(group.ranks[0]), group.position,
+                    &part, &config),
          parent, call);
   // The parent can report success before the new communicator is in place.
   for (Stopwatch stopwatch; !std::atomic_ref(part).load();
@@ -288,7 +288,8 @@ void NcclLibrary::synchronize() {
       failOnAsyncError();
       if (result != kCudaNotReady)
         return device.cuda.check(result);
-      if (double seconds = stopwatch.seconds(); capturedTimeout && marksDone == marksMade && seconds > 0.01)
+      if (double seconds = stopwatch.seconds();
+          capturedTimeout && marksDone == marksMade && seconds > 0.01)
         failIfStuck(seconds, *capturedTimeout, [] { return "a CUDA graph"; });
     }
     if (stopwatch.seconds() > 1e-3)

@@ -33,8 +33,8 @@ struct ListedBlock {
 };
 
 /// While it lives, no thread returns from a failed call, since its buffers may
-/// be the ones being read. Between processes the memory stays valid, so a reader only
-/// has to find out afterwards whether its owner has taken it back.
+/// be the ones being read. Between processes the memory stays valid, so a
+/// reader only has to find out afterwards whether its owner has taken it back.
 class ReadingScope {
 public:
   ReadingScope(SharedWorld &world, int rank)

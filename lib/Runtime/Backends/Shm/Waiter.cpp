@@ -84,7 +84,10 @@ void Waiter::sleepUntilReady(Channels channels) {
     bool isReady = pollAny(channels);
     bool isIdle = !progress || !progress();
     if (!isReady && !world.hasFailed())
-      world.sleep(rank, seen, !isIdle ? 20'000 : seconds < 0.2 ? 10'000'000 : 100'000'000);
+      world.sleep(rank, seen,
+                  !isIdle         ? 20'000
+                  : seconds < 0.2 ? 10'000'000
+                                  : 100'000'000);
     state.sleepsFor = 0;
     if (isReady || pollAny(channels))
       return;
