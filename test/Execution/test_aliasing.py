@@ -19,6 +19,11 @@ PRODUCERS = {
         [6, 6],
         [2, 4],
     ),
+    "call returns its argument twice": (
+        f"%a, %b = func.call @both(%t) : ({T}) -> ({T}, {T})",
+        [3, 3],
+        [1, 2],
+    ),
     "call returns a constant": (
         f"%a, %b = func.call @constant() : () -> ({T}, {T})",
         [14, 14],
@@ -53,6 +58,9 @@ FUNCTIONS = f"""
 func.func private @twice(%x: {T}) -> ({T}, {T}) {{
   %y = arith.addi %x, %x : {T}
   return %y, %y : {T}, {T}
+}}
+func.func private @both(%x: {T}) -> ({T}, {T}) {{
+  return %x, %x : {T}, {T}
 }}
 func.func private @constant() -> ({T}, {T}) {{
   %y = arith.constant dense<7> : {T}

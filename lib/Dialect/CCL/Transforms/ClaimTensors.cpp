@@ -34,12 +34,15 @@ static void claimYieldedTensors(Operation *terminator) {
           : !isa<scf::ForOp, scf::IndexSwitchOp, scf::ExecuteRegionOp>(parent))
     return;
   OpBuilder builder(terminator);
+  DenseSet<Value> passed;
   for (OpOperand &yielded : terminator->getOpOperands()) {
     Value value = yielded.get();
-    // What only passes through is followed correctly, and may be read-only.
+    // What only passes through, once, is followed correctly and may be
+    // read-only.
     bool passesThrough =
         loop ? value == loop.getRegionIterArg(yielded.getOperandNumber())
-             : function && isa<BlockArgument>(value);
+             : function && isa<BlockArgument>(value) &&
+                   passed.insert(value).second;
     if (isa<RankedTensorType>(value.getType()) && !passesThrough)
       yielded.set(ClaimOp::create(builder, terminator->getLoc(), value,
                                   /*detached=*/false));
