@@ -50,7 +50,7 @@ set_source_files_properties(Backends/Nccl/CudaDevice.cpp PROPERTIES
   OBJECT_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/DeviceKernels.ptx)
 # Fused multiply-adds would give each instruction set its own bits.
 set_source_files_properties(Kernels/HostReduce.cpp PROPERTIES
-  COMPILE_OPTIONS "-ffp-contract=off;-Wno-pass-failed"
+  COMPILE_OPTIONS "-ffp-contract=off;-Wno-pass-failed;$<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mprefer-vector-width=512>"
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 
 if(MPI_C_FOUND)

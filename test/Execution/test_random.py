@@ -5,7 +5,7 @@ import model
 import numpy as np
 import pytest
 from generator import Program
-from harness import main
+from harness import BIN, Runner, main, run_tool
 
 
 def assert_same(actual, expected, tolerance, context):
@@ -29,6 +29,23 @@ def test_random_program(runner, world, seed):
         tolerance = 0 if is_exact else 2 * world * float(ml_dtypes.finfo(dtype).eps)
         for rank, (actual, expected) in enumerate(zip(arrays, value.arrays, strict=True)):
             assert_same(actual, expected, tolerance, f"{value.name} on rank {rank}")
+
+
+@pytest.mark.parametrize("name", ["hoist", "simplify", "fuse"])
+def test_one_pass_alone_changes_no_bit(threads, world, seed, name):
+    program = Program(100 + seed, world)
+    passes = [f"--ccl-set-target=world-size={world}", f"--ccl-{name}-collectives"]
+    rewritten = run_tool(BIN / "ccl-opt", *passes, input=program.text)
+    assert rewritten.returncode == 0, rewritten.stderr
+    plain = Runner(threads.folder, threads.cache, threads.backend, level=0)
+    inputs = [value.arrays for value in program.arguments]
+    dtypes = [model.DTYPES[value.element] for value in program.results]
+    before, after = (
+        plain.arrays(t, world, inputs, dtypes) for t in (program.text, rewritten.stdout)
+    )
+    for value, *results in zip(program.results, before, after, strict=True):
+        for expected, actual in zip(*results, strict=True):
+            assert_same(actual, expected, 0, value.name)
 
 
 @pytest.mark.parametrize("ranks", [2, 4])

@@ -43,6 +43,11 @@ std::pair<Value, Value> ResultSizes::getPiece(Value length, Value position) {
   Value full = builder.createOrFold<arith::CeilDivUIOp>(length, getMembers());
   Value offset = builder.createOrFold<arith::MinUIOp>(
       builder.createOrFold<arith::MulIOp>(position, full), length);
+  // Even pieces get a constant length, and so a place in the arena.
+  std::optional<int64_t> known = getConstantIntValue(length);
+  if (auto members = getCommonGroupSize(op, params.groups);
+      known && members && *known % *members == 0)
+    return {offset, full};
   Value rest = builder.createOrFold<arith::SubIOp>(length, offset);
   return {offset, builder.createOrFold<arith::MinUIOp>(full, rest)};
 }

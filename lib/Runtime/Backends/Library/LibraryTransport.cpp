@@ -66,10 +66,11 @@ void LibraryTransport::runPacked(const Call &given, Completion &completion,
   }
 
   // The general fallback: all to all, reduce locally, gather as needed.
-  if (call.info().splits)
-    return reduceScatterByMessages(call, completion);
+  // Two members send no more by swapping everything, and need one step less.
+  if (call.info().splits || call.group->size <= 2)
+    return reduceByMessages(call, completion);
   auto [scatter, gather] = shares.divide(call, memory);
-  reduceScatterByMessages(scatter, completion);
+  reduceByMessages(scatter, completion);
   runContiguous(gather, completion, Blocking::Yes);
 }
 
@@ -99,15 +100,15 @@ void LibraryTransport::queueMessages(const Call &call, Completion &completion) {
   }
 }
 
-void LibraryTransport::reduceScatterByMessages(const Call &call,
-                                               Completion &completion) {
+void LibraryTransport::reduceByMessages(const Call &call,
+                                        Completion &completion) {
   const Segment &segment = call.segments.front();
   const Group &group = *call.group;
   if (group.size == 1)
     return queueMessages(call, completion);
   size_t longest = 0;
   for (int member = 0; member < group.size; ++member)
-    longest = std::max(longest, segment.from.pieceRowBytes(member));
+    longest = std::max(longest, call.outgoing(segment, member).bytes());
   size_t window =
       alignUp(std::min(longest, std::max(kReductionScratchBytes / group.size,
                                          kCacheLine)),
@@ -118,7 +119,7 @@ void LibraryTransport::reduceScatterByMessages(const Call &call,
   for (size_t begin = 0; begin < longest; begin += window) {
     auto windowOf = [&](int member) {
       Block piece = call.outgoing(segment, member);
-      return piece.bytes() <= begin
+      return piece.bytes() <= begin || !call.targets.contains(member)
                  ? Block()
                  : Block::dense(piece.data + begin,
                                 std::min(window, piece.bytes() - begin));

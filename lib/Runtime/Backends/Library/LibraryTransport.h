@@ -37,7 +37,7 @@ private:
   void runContiguous(const Call &call, Completion &completion,
                      Blocking blocking);
   void queueMessages(const Call &call, Completion &completion);
-  void reduceScatterByMessages(const Call &call, Completion &completion);
+  void reduceByMessages(const Call &call, Completion &completion);
 
   std::shared_ptr<Library> library;
   Memory &memory;

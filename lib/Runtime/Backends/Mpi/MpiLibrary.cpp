@@ -130,7 +130,10 @@ public:
   bool reduces(cclrt_type type, cclrt_reduction reduction) const override;
   bool movesRows(const Call &call) const override {
     const Segment &segment = call.segments.front();
+    // For less, a derived datatype costs more than packing does.
+    constexpr size_t kMinBytes = 8 << 10;
     return !call.info().reduces &&
+           std::max(segment.from.bytes(), segment.to.bytes()) >= kMinBytes &&
            (segment.from.rows > 1 || segment.to.rows > 1);
   }
   bool run(const Call &call, Completion &completion,

@@ -53,8 +53,9 @@ private:
 } // namespace
 
 Exchange::Exchange(SharedWorld &world, std::vector<Member> members, int self)
-    : Channel(world, std::move(members), self), peers(size()), sources(size()) {
-}
+    : Channel(world, std::move(members), self), peers(size()),
+      assembly(std::make_unique_for_overwrite<char[]>(Slot::kPayloadBytes)),
+      sources(size()) {}
 
 /// Moves `cursor` over at most `limit` bytes of a window, and visits each
 /// stretch with its segment, its block, its offsets in the block and in the
@@ -112,8 +113,16 @@ void Exchange::forEachWindow(Visit visit) const {
   }
 }
 
-/// Times one line that `member` has just written. Threads and virtual cores
-/// move, so this is done again in every large exchange.
+/// Threads and virtual cores move, so the distance is timed again and again,
+/// but only after enough data for that to cost next to nothing.
+bool Exchange::shouldProbe() {
+  constexpr size_t kBytesPerProbe = 256 << 10;
+  for (const Segment &segment : segments)
+    sinceProbe += std::max(segment.from.bytes(), segment.to.bytes());
+  return sinceProbe >= kBytesPerProbe;
+}
+
+/// Times one line that `member` has just written.
 void Exchange::measureDistance(int member) {
   Stopwatch stopwatch;
   std::ignore = slotOf(member).probe.load(std::memory_order_acquire);
@@ -163,13 +172,27 @@ void Exchange::fillWindows(Slot &slot) {
   forEachWindow([&](int member) {
     Block window = Block::dense(
         slot.payload.data() + windowOffset(self, member), windowBytes);
+    // A far peer's lines are won back much faster by one long copy than by many
+    // short ones, so those are first put together in this core's cache.
+    bool assembles =
+        farness > 0 && !segments.empty() &&
+        (segments.size() > 1 ||
+         !call->outgoing(segments.front(), positionOf(member)).isDense());
+    Block target =
+        assembles ? Block::dense(assembly.get(), windowBytes) : window;
+    size_t begin = SIZE_MAX, end = 0;
     hasMore |= walk(
         peers[member].sent, windowBytes,
         [&](const Segment &segment) {
           return call->outgoing(segment, positionOf(member));
         },
         [&](size_t, const Block &block, size_t offset, size_t used,
-            size_t length) { copyBytes(window, used, block, offset, length); });
+            size_t length) {
+          copyBytes(target, used, block, offset, length);
+          begin = std::min(begin, used), end = used + length;
+        });
+    if (assembles && begin < end)
+      copyBytes(window, begin, target, begin, end - begin);
   });
   slot.hasMore = isSending = hasMore;
 }
@@ -196,8 +219,9 @@ void Exchange::begin(const Call &current, bool movesData) {
     fillWindows(slot);
   }
   slot.isDirect = anyDirect = isDirect;
-  if (isDirect || isSending)
-    slot.probe.fetch_add(1, std::memory_order_relaxed);
+  slot.hasProbe = shouldProbe();
+  if (slot.hasProbe)
+    slot.probe.store(sinceProbe = 0, std::memory_order_relaxed);
   expectedBytes = 0;
   if (size() == 2 && !segments.empty() &&
       current.origins.contains(positionOf(1 - self)))
@@ -240,7 +264,7 @@ void Exchange::step() {
     anyMore |= slot.hasMore;
     if (phase == Phase::First) {
       anyDirect |= slot.isDirect;
-      if ((slot.isDirect || slot.hasMore) && member == (self + 1) % size())
+      if (slot.hasProbe && member == (self + 1) % size())
         measureDistance(member);
       peer.isDirect =
           slot.isDirect && call->origins.contains(positionOf(member));

@@ -48,6 +48,7 @@ private:
   void copyOwnPart() const;
   void receive();
   void reduce(bool isWindowed, bool readsDirectly);
+  bool shouldProbe();
   void measureDistance(int member);
   Block directBlock(int member, size_t segment) const;
 
@@ -57,6 +58,7 @@ private:
   bool isSending = false, anyDirect = false;
   /// Positive while the next member seems to share no cache with this one.
   int farness = 0;
+  size_t sinceProbe = 0;
 
   struct Peer {
     Cursor sent, received;
@@ -65,6 +67,7 @@ private:
     bool isDirect = false;
   };
   std::vector<Peer> peers;
+  std::unique_ptr<char[]> assembly;
   std::vector<const char *> sources;
 };
 

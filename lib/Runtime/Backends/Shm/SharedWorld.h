@@ -33,9 +33,10 @@ struct alignas(128) Slot {
   bool isDirect;
   /// The sender's data did not all fit.
   bool hasMore;
+  bool hasProbe;
   uint64_t fingerprint;
   std::array<char, kPayloadBytes> payload;
-  /// Written with a large message, for a reader to time.
+  /// Written now and then, for a reader to time.
   alignas(128) std::atomic<uint32_t> probe;
 };
 
