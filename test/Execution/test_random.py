@@ -40,9 +40,8 @@ def test_one_pass_alone_changes_no_bit(threads, world, seed, name):
     plain = Runner(threads.folder, threads.cache, threads.backend, level=0)
     inputs = [value.arrays for value in program.arguments]
     dtypes = [model.DTYPES[value.element] for value in program.results]
-    before, after = (
-        plain.arrays(t, world, inputs, dtypes) for t in (program.text, rewritten.stdout)
-    )
+    before = plain.arrays(program.text, world, inputs, dtypes)
+    after = plain.arrays(rewritten.stdout, world, inputs, dtypes)
     for value, *results in zip(program.results, before, after, strict=True):
         for expected, actual in zip(*results, strict=True):
             assert_same(actual, expected, 0, value.name)
