@@ -26,6 +26,8 @@ void ccl::buildTensorPhase(OpPassManager &pm, const PipelineOptions &options) {
   if (options.report)
     pm.addPass(createReportPass({"before"}));
   if (options.optLevel > 0) {
+    pm.addPass(createInlineCollectivesPass());
+    pm.addPass(createSymbolDCEPass());
     pm.addPass(createHoistCollectivesPass({options.maxExtraBytes}));
     pm.addPass(createSimplifyCollectivesPass({options.maxExtraBytes}));
     pm.addPass(createFuseCollectivesPass(

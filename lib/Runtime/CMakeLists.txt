@@ -55,7 +55,10 @@ set_source_files_properties(Kernels/HostReduce.cpp PROPERTIES
 
 if(MPI_C_FOUND)
   add_library(cclrt_mpi MODULE
-    Backends/Mpi/MpiChecker.cpp Backends/Mpi/MpiLibrary.cpp Kernels/HostCopy.cpp)
+    Backends/Mpi/Lifecycle.cpp
+    Backends/Mpi/MpiChecker.cpp
+    Backends/Mpi/MpiLibrary.cpp
+    Kernels/HostCopy.cpp)
   target_include_directories(cclrt_mpi PRIVATE .)
   target_compile_definitions(cclrt_mpi PRIVATE OMPI_SKIP_MPICXX)
   target_link_libraries(cclrt_mpi PRIVATE CCLSupport MPI::MPI_C fmt::fmt Threads::Threads)

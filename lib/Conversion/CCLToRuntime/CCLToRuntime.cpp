@@ -28,13 +28,9 @@ static constexpr int64_t kMaxInlineCopyBytes = 256;
 namespace {
 /// What is known of the program before any of it changes.
 struct Facts {
-  explicit Facts(ModuleOp module) : calls(module), counterparts(module) {
-    module.walk([&](Operation *op) {
-      auto collective = dyn_cast<CollectiveOpInterface>(op);
-      if (isa<WaitOp>(op) || (collective && collective.communicates()))
-        calls.insertWithEnclosing(op, communicating);
-    });
-  }
+  explicit Facts(ModuleOp module)
+      : calls(module), counterparts(module),
+        communicating(calls.findCommunicating(module)) {}
 
   Calls calls;
   Counterparts counterparts;

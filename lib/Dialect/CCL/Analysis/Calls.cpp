@@ -2,6 +2,8 @@
 
 #include "ccl/Dialect/CCL/Analysis/Calls.h"
 
+#include "ccl/Dialect/CCL/IR/CCL.h"
+
 #include "mlir/Analysis/CallGraph.h"
 #include "llvm/ADT/SCCIterator.h"
 
@@ -52,6 +54,16 @@ void Calls::insertWithEnclosing(Operation *op,
     else
       worklist.push_back(current->getParentOp());
   }
+}
+
+DenseSet<Operation *> Calls::findCommunicating(Operation *module) const {
+  DenseSet<Operation *> ops;
+  module->walk([&](Operation *op) {
+    auto collective = dyn_cast<CollectiveOpInterface>(op);
+    if (isa<WaitOp>(op) || (collective && collective.communicates()))
+      insertWithEnclosing(op, ops);
+  });
+  return ops;
 }
 
 void Calls::walkReachable(Region &region,

@@ -20,12 +20,10 @@ static CollectiveOpInterface asPairingCollective(Operation *op) {
 
 Counterparts::Counterparts(Operation *module) {
   Calls calls(module);
-  DenseSet<Operation *> communicating;
+  DenseSet<Operation *> communicating = calls.findCommunicating(module);
   module->walk([&](Operation *op) {
-    if (!asPairingCollective(op))
-      return;
-    indices.try_emplace(op, indices.size() + 1);
-    calls.insertWithEnclosing(op, communicating);
+    if (asPairingCollective(op))
+      indices.try_emplace(op, indices.size() + 1);
   });
   classes.grow(indices.size() + 1);
 

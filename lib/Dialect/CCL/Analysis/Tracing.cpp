@@ -17,20 +17,17 @@
 using namespace mlir;
 using namespace mlir::ccl;
 
-Traffic::Traffic(Operation *module, const Calls &calls,
-                 Uniformity &uniformity) {
-  module->walk([&](Operation *op) {
-    auto collective = dyn_cast<CollectiveOpInterface>(op);
-    if (isa<WaitOp>(op) || (collective && collective.communicates()))
-      calls.insertWithEnclosing(op, any);
-    if (!collective || !collective.communicates())
+Traffic::Traffic(Operation *module, const Calls &calls, Uniformity &uniformity)
+    : any(calls.findCommunicating(module)) {
+  module->walk([&](CollectiveOpInterface collective) {
+    if (!collective.communicates())
       return;
     CollectiveParams params = collective.getParams();
     bool mayDisagreeOnRoot =
         params.dynamicRoot &&
         uniformity.getFacts(params.dynamicRoot).value.dependsOnRank();
     if (mayDisagreeOnRoot || !uniformity.runsTogether(collective))
-      calls.insertWithEnclosing(op, divergent);
+      calls.insertWithEnclosing(collective, divergent);
   });
 }
 

@@ -6,6 +6,7 @@ ccl_add_library(CCLTransforms
   FuseCollectives.cpp
   Globals.cpp
   HoistCollectives.cpp
+  InlineCollectives.cpp
   LegalizeToDPS.cpp
   OverlapCollectives.cpp
   PlanMemory.cpp

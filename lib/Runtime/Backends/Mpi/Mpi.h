@@ -24,6 +24,15 @@ inline bool isMpiFinalized() {
   return isFinalized != 0;
 }
 
+/// Starts MPI unless it runs already, and then finalises it at a clean exit.
+void initializeMpi(double timeout);
+
+/// After a failure, finalising would wait for ranks that are lost.
+void forgoFinalizingMpi();
+
+/// Reports `error` and exits, since MPI cannot give up a call.
+[[noreturn]] void endJob(const Error &error);
+
 /// A checker that sends headers over `communicator`, which it takes over.
 std::shared_ptr<Checker> makeMpiChecker(MPI_Comm communicator);
 

@@ -15,10 +15,7 @@
 #include <atomic>
 #include <bit>
 #include <climits>
-#include <cstdio>
-#include <cstdlib>
 #include <map>
-#include <unistd.h>
 
 using namespace cclrt;
 
@@ -27,57 +24,6 @@ static constexpr size_t kMaxBytes = size_t{1} << 30;
 
 /// A collective's messages must not pair with a started send or receive.
 static constexpr int kCollectiveTag = 0, kPointToPointTag = 1, kUnusedTag = 2;
-
-/// Set once a context has failed. Finalising would wait for ranks that are
-/// lost.
-static std::atomic<bool> hasAnyFailed;
-
-[[noreturn]] static void endJob(const Error &error) {
-  fmt::print(stderr, "error: {} (MPI cannot give up a call, so the job ends)\n",
-             error.what());
-  std::fflush(nullptr);
-  // The launcher ends the other ranks when one exits unfinalised.
-  _exit(1);
-}
-
-/// Starting and ending MPI wait for all ranks too, and are slow by themselves.
-static Watchdog watchLifecycle(const char *function, double timeout) {
-  double limit = std::max(timeout, 10.0);
-  return Watchdog([=, stopwatch = Stopwatch()] {
-    if (stopwatch.seconds() > limit)
-      endJob({CCLRT_TIMED_OUT,
-              fmt::format("timed out after {} s in {}", limit, function)});
-  });
-}
-
-static void initializeMpi(double timeout) {
-  static std::once_flag once;
-  static const double firstTimeout = timeout;
-  std::call_once(once, [] {
-    int isInitialized = 0, provided = 0;
-    checkMpi(MPI_Initialized(&isInitialized));
-    if (isInitialized)
-      return;
-    Watchdog watchdog = watchLifecycle("MPI_Init", firstTimeout);
-    checkMpi(
-        MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
-    on_exit(
-        [](int status, void *) {
-          if (status != 0 || hasAnyFailed || isMpiFinalized())
-            return;
-          Watchdog watchdog = watchLifecycle("MPI_Finalize", firstTimeout);
-          MPI_Finalize();
-        },
-        nullptr);
-  });
-  int version = 0, subversion = 0;
-  checkMpi(MPI_Get_version(&version, &subversion));
-  if (version < 3)
-    fail(CCLRT_UNAVAILABLE, "expected MPI 3.0 or later, got {}.{}", version,
-         subversion);
-  if (isMpiFinalized())
-    fail(CCLRT_UNAVAILABLE, "MPI has been finalised and cannot start again");
-}
 
 /// The datatype in which MPI reduces `type`, or null if it must not. Sums of 8
 /// and 16 bits saturate in Open MPI's vector code.
@@ -413,7 +359,7 @@ bool Mpi::progress() {
 }
 
 void Mpi::cancel(const Error &error) {
-  hasAnyFailed = true;
+  forgoFinalizingMpi();
   if (requestsUnderWay > 0)
     endJob(error);
 }

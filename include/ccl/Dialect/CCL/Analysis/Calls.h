@@ -21,6 +21,9 @@ public:
   /// function, and so on. Linear over all the ops added to one set.
   void insertWithEnclosing(Operation *op, DenseSet<Operation *> &ops) const;
 
+  /// The ops that communicate or wait, and all that may run them.
+  DenseSet<Operation *> findCommunicating(Operation *module) const;
+
   /// Visits the ops in `region` and, once each, in the functions that it runs.
   void walkReachable(Region &region,
                      function_ref<void(Operation *)> visit) const;

@@ -45,6 +45,13 @@ def VerifySPMDPass : Pass<"ccl-verify-spmd", "ModuleOp"> {
   }];
 }
 
+def InlineCollectivesPass : Pass<"ccl-inline-collectives", "ModuleOp"> {
+  let summary = "Inline small functions that hold collectives";
+  let description = [{
+    The other optimisations work within one function.
+  }];
+}
+
 def HoistCollectivesPass : Pass<"ccl-hoist-collectives", "ModuleOp"> {
   let summary = "Move loop-invariant collectives out of `scf.for` loops";
   let options = [ExtraBytesOption];
