@@ -68,8 +68,12 @@ static void onSignal(int number) {
 
 /// Lets the handler run after this thread has overflowed its stack.
 static void useSignalStack() {
+  // A sanitiser has set its own, and unmaps whichever it finds at the end.
+  stack_t stack = {};
+  if (sigaltstack(nullptr, &stack) != 0 || !(stack.ss_flags & SS_DISABLE))
+    return;
   static thread_local std::array<char, 64 << 10> memory;
-  stack_t stack = {.ss_sp = memory.data(), .ss_size = memory.size()};
+  stack = {.ss_sp = memory.data(), .ss_size = memory.size()};
   sigaltstack(&stack, nullptr);
 }
 
