@@ -1,6 +1,7 @@
 //===- LegalizeToDPS.cpp - Destinations -----------------------------------===//
 
 #include "ResultSizes.h"
+#include "ccl/Dialect/CCL/Analysis/Counterparts.h"
 #include "ccl/Dialect/CCL/Analysis/Uniformity.h"
 #include "ccl/Dialect/CCL/IR/Program.h"
 #include "ccl/Dialect/CCL/Transforms/Passes.h"
@@ -25,6 +26,16 @@ static bool isScalar(Value value) { return !isa<ShapedType>(value.getType()); }
 static bool hasDynamicShape(Value value) {
   return !isScalar(value) &&
          !cast<ShapedType>(value.getType()).hasStaticShape();
+}
+
+static bool hasDynamicResult(CollectiveOpInterface op) {
+  return op.isValueForm() && llvm::any_of(op->getResults(), hasDynamicShape);
+}
+
+/// Whether the shape of a result may depend on those of other ranks' sources.
+static bool mayLearnSizes(CollectiveOpInterface op) {
+  return op.getInfo().flow == cclrt::Flow::RootToAll ||
+         op.getParams().getShapeRule().joinsUnevenly();
 }
 
 /// The length of the axis that `piece` was cut from by the piece rule, in the
@@ -176,6 +187,14 @@ void Legalizer::legalize(CollectiveOpInterface op,
     op->setAttr("sized", builder.getUnitAttr());
   }
   params.sized |= needsSizes;
+  if (!op.isValueForm() && knowledge.exchangesAll) {
+    resultSizes.compute(knowledge);
+    params.extents = resultSizes.getExtents();
+    op->replaceAllUsesWith(
+        createCollective(builder, op.getLoc(), params, op->getResultTypes(),
+                         op.getSources(), op.getDestinations()));
+    return op.erase();
+  }
   if (!op.isValueForm() && llvm::none_of(op.getSources(), isScalar))
     return;
   if (params.kind == CCLRT_PIECE && sliceLocally(op))
@@ -227,26 +246,54 @@ void Legalizer::legalize(CollectiveOpInterface op,
   op.erase();
 }
 
+using Worklist =
+    SmallVector<std::pair<CollectiveOpInterface, SizeKnowledge>, 0>;
+
+/// Counterparts may differ in form and in which sizes are static. If one of
+/// them needs an exchange, all must make the same one.
+static void alignCounterparts(Operation *module, Uniformity &uniformity,
+                              Worklist &ops) {
+  auto apart = llvm::to_vector(
+      llvm::make_pointer_range(llvm::make_filter_range(ops, [&](auto &entry) {
+        return mayLearnSizes(entry.first) &&
+               !uniformity.runsTogether(entry.first);
+      })));
+  if (apart.size() < 2)
+    return;
+  Counterparts counterparts(module);
+  DenseSet<unsigned> exchanging;
+  for (auto *entry : apart)
+    if (hasDynamicResult(entry->first))
+      exchanging.insert(counterparts.getClass(entry->first));
+  for (auto *entry : apart)
+    entry->second.exchangesAll =
+        exchanging.contains(counterparts.getClass(entry->first));
+}
+
 namespace {
 struct LegalizeToDPS : ccl::impl::LegalizeToDPSPassBase<LegalizeToDPS> {
   void runOnOperation() override {
-    SmallVector<std::pair<CollectiveOpInterface, SizeKnowledge>, 0> ops;
+    Worklist ops;
     std::optional<Uniformity> uniformity;
-    WalkResult walk = getOperation().walk([&](CollectiveOpInterface op)
-                                              -> WalkResult {
-      auto isTree = llvm::IsaPred<pytree::TreeType>;
-      if (llvm::any_of(op->getOperandTypes(), isTree) ||
-          llvm::any_of(op->getResultTypes(), isTree))
-        return op->emitOpError(
-            "expected flattened pytrees: run --ccl-flatten-pytrees first");
-      SizeKnowledge &knowledge = ops.emplace_back(op, SizeKnowledge()).second;
-      if (op.isValueForm() && llvm::any_of(op->getResults(), hasDynamicShape))
-        knowledge = findSizeKnowledge(
-            op, uniformity ? *uniformity : uniformity.emplace(getOperation()));
-      return WalkResult::advance();
-    });
+    WalkResult walk =
+        getOperation().walk([&](CollectiveOpInterface op) -> WalkResult {
+          auto isTree = llvm::IsaPred<pytree::TreeType>;
+          if (llvm::any_of(op->getOperandTypes(), isTree) ||
+              llvm::any_of(op->getResultTypes(), isTree))
+            return op->emitOpError(
+                "expected flattened pytrees: run --ccl-flatten-pytrees first");
+          SizeKnowledge &knowledge =
+              ops.emplace_back(op, SizeKnowledge()).second;
+          if (hasDynamicResult(op))
+            knowledge = findSizeKnowledge(
+                op,
+                uniformity ? *uniformity : uniformity.emplace(getOperation()));
+          return WalkResult::advance();
+        });
     if (walk.wasInterrupted())
       return signalPassFailure();
+    if (uniformity)
+      alignCounterparts(getOperation(), *uniformity, ops);
     Legalizer legalizer(&getContext());
     for (auto &[op, knowledge] : ops)
       legalizer.legalize(op, knowledge);

@@ -128,15 +128,18 @@ SmallVector<Value> ResultSizes::exchangeWithPeer() {
 }
 
 /// Replaces the sizes that the results need by those of the root's sources.
-void ResultSizes::learnFromRoot(MutableArrayRef<Shape> sources) {
+void ResultSizes::learnFromRoot(MutableArrayRef<Shape> sources,
+                                bool learnsAll) {
   SmallVector<OpFoldResult *> unknown;
   SmallVector<Value> own;
-  for (auto [sizes, source, result] :
-       llvm::zip_equal(sources, op.getSources(), op->getResults())) {
+  for (auto [operand, sizes, source] :
+       llvm::enumerate(sources, op.getSources())) {
     for (auto [axis, size] : llvm::enumerate(sizes)) {
       bool isGiven = params.sizes && axis == static_cast<size_t>(params.axis);
-      if (isGiven || ShapedType::isStatic(getShape(source.getType())[axis]) ||
-          ShapedType::isStatic(getShape(result.getType())[axis]))
+      if (!learnsAll &&
+          (isGiven || ShapedType::isStatic(getShape(source.getType())[axis]) ||
+           ShapedType::isStatic(
+               getShape(op->getResult(operand).getType())[axis])))
         continue;
       unknown.push_back(&size);
       own.push_back(asValue(size));
@@ -218,16 +221,17 @@ ResultSizes::learnJoinedLengths(ArrayRef<Shape> sources,
 
 SmallVector<ResultSizes::Shape>
 ResultSizes::compute(const SizeKnowledge &knowledge) {
-  TypeRange types = op->getResultTypes();
+  TypeRange types =
+      op.isValueForm() ? TypeRange(op->getResultTypes()) : TypeRange();
   SmallVector<Shape> results = llvm::map_to_vector(types, [&](Type type) {
     return getAsIndexOpFoldResult(builder.getContext(), getShape(type));
   });
-  auto isDynamicAt = [&](int64_t axis) {
-    return llvm::any_of(types, [&](Type type) {
-      return ShapedType::isDynamic(getShape(type)[axis]);
-    });
+  auto needsSizeAt = [&](int64_t axis) {
+    return knowledge.exchangesAll || llvm::any_of(types, [&](Type type) {
+             return ShapedType::isDynamic(getShape(type)[axis]);
+           });
   };
-  if (llvm::all_of(types, [](Type type) {
+  if (!knowledge.exchangesAll && llvm::all_of(types, [](Type type) {
         return ShapedType::isStaticShape(getShape(type));
       }))
     return results;
@@ -253,22 +257,28 @@ ResultSizes::compute(const SizeKnowledge &knowledge) {
       op.getSources(), [&](Value source) { return getSizes(builder, source); });
   if (params.getInfo().flow == cclrt::Flow::RootToAll &&
       !knowledge.sourcesAgree)
-    learnFromRoot(sources);
+    learnFromRoot(sources, knowledge.exchangesAll);
   SmallVector<Value> joined;
-  if (rule.joinsUnevenly() && isDynamicAt(rule.concat))
+  if (rule.joinsUnevenly() && needsSizeAt(rule.concat))
     joined = learnJoinedLengths(sources, knowledge.wholeLengths);
 
-  SmallVector<Value> rootLengths;
-  bool tellsRootLengths =
-      params.kind == CCLRT_SCATTER && !params.sizes && isDynamicAt(rule.split);
+  if (params.kind == CCLRT_SCATTER && !params.sizes &&
+      needsSizeAt(rule.split)) {
+    SmallVector<Value> rootLengths;
+    for (auto [operand, source] : llvm::enumerate(sources))
+      rootLengths.push_back(
+          knowledge.exchangesAll ||
+                  ShapedType::isDynamic(getShape(types[operand])[rule.split])
+              ? asValue(source[rule.split])
+              : builder.createOrFold<arith::MulIOp>(
+                    asValue(results[operand][rule.split]), getMembers()));
+    extents = pack(rootLengths);
+  }
+  if (!op.isValueForm())
+    return {};
+
   for (auto [operand, sizes, source, type] :
        llvm::enumerate(results, sources, types)) {
-    if (tellsRootLengths)
-      rootLengths.push_back(
-          ShapedType::isDynamic(getShape(type)[rule.split])
-              ? asValue(source[rule.split])
-              : builder.createOrFold<arith::MulIOp>(asValue(sizes[rule.split]),
-                                                    getMembers()));
     for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
       if (ShapedType::isStatic(getShape(type)[axis]))
         continue;
@@ -285,7 +295,5 @@ ResultSizes::compute(const SizeKnowledge &knowledge) {
       sizes[axis] = size;
     }
   }
-  if (tellsRootLengths)
-    extents = pack(rootLengths);
   return results;
 }

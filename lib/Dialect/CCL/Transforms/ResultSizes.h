@@ -16,6 +16,8 @@ struct SizeKnowledge {
   bool sourcesAgree = false;
   /// The sources of an uneven gather are the pieces of axes this long.
   SmallVector<int64_t> wholeLengths;
+  /// A counterpart may need sizes, so all travel, whatever this op's types are.
+  bool exchangesAll = false;
 };
 
 /// Emits, before a collective, the code that finds the sizes of its results.
@@ -26,8 +28,8 @@ public:
   ResultSizes(ImplicitLocOpBuilder &builder, CollectiveOpInterface op)
       : builder(builder), op(op), params(op.getParams()) {}
 
-  /// The shape of each result of an op in value form. All sizes that must
-  /// travel go in one exchange.
+  /// The shape of each result of an op in value form, and none for the other
+  /// forms. All sizes that must travel go in one exchange.
   SmallVector<Shape> compute(const SizeKnowledge &knowledge);
 
   /// What the senders hold along the axis, if `compute` has learnt it.
@@ -56,7 +58,7 @@ private:
   Operation *exchange(cclrt_kind kind, Value source, Value destination,
                       TypeRange results = {});
 
-  void learnFromRoot(MutableArrayRef<Shape> sources);
+  void learnFromRoot(MutableArrayRef<Shape> sources, bool learnsAll);
   SmallVector<Value> learnJoinedLengths(ArrayRef<Shape> sources,
                                         ArrayRef<int64_t> wholeLengths);
 

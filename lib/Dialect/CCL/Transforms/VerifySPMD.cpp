@@ -207,6 +207,23 @@ SmallVector<int64_t> Verifier::findWorldSizes(func::FuncOp entry) {
                             : SmallVector<int64_t>();
 }
 
+/// The runtime compares an op with dynamic parts even in a proved entry, and
+/// then a static counterpart must be compared too.
+static bool hasOnlyStaticOps(func::FuncOp entry, Calls &calls) {
+  bool isStatic = true;
+  calls.walkReachable(entry.getBody(), [&](Operation *op) {
+    auto collective = dyn_cast<CollectiveOpInterface>(op);
+    if (!collective || !collective.communicates())
+      return;
+    CollectiveParams params = collective.getParams();
+    isStatic &= !params.sizes && !params.extents &&
+                (!params.dynamicRoot || params.getInfo().isPointToPoint());
+    for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
+      isStatic &= ShapedType::isStaticShape(getShape(value.getType()));
+  });
+  return isStatic;
+}
+
 LogicalResult Verifier::verifyEntry(func::FuncOp entry) {
   entry->removeAttr(kProvedAttr);
   bool isProved = !traffic.divergent.contains(entry);
@@ -222,7 +239,8 @@ LogicalResult Verifier::verifyEntry(func::FuncOp entry) {
                       *counterparts);
       if (!verdict.fault) {
         firstFault.reset();
-        isProved = verdict.isProved && getWorldSize(module);
+        isProved = verdict.isProved && getWorldSize(module) &&
+                   hasOnlyStaticOps(entry, calls);
         break;
       }
       if (!firstFault)
