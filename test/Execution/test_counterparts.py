@@ -9,7 +9,7 @@ DYNAMIC = "tensor<?xi64>"
 CASES = {
     "permute": ("shift 1 wrap", [[1, 2], [3, 4]], [[3, 4], [1, 2]]),
     "broadcast": ("root 0", [[1, 2], [3, 4]], [[1, 2], [1, 2]]),
-    "scatter": ("root 0 axis 0", [[1, 2, 3], [4, 5, 6]], [[1, 2], [3]]),
+    "scatter": ("root 0 axis 0", [[1, 2, 3, 4], [5, 6, 7, 8]], [[1, 2], [3, 4]]),
     "allgather": ("axis 0 uneven", [[1], [2, 3]], [[1, 2, 3], [1, 2, 3]]),
     "alltoall": ("split 0 concat 0 uneven", [[1, 2, 3], [4, 5]], [[1, 2, 4], [3, 5]]),
 }
