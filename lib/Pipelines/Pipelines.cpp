@@ -48,8 +48,9 @@ void ccl::buildBufferizationPhase(OpPassManager &pm) {
   options.functionBoundaryTypeConversion =
       bufferization::LayoutMapOption::IdentityLayoutMap;
   pm.addPass(bufferization::createOneShotBufferizePass(options));
-  pm.addPass(memref::createExpandReallocPass({/*emitDeallocs=*/false}));
+  // First, since a conversion folds chains of casts in quadratic time.
   pm.addPass(createCanonicalizerPass());
+  pm.addPass(memref::createExpandReallocPass({/*emitDeallocs=*/false}));
   pm.addPass(createResultsToArgumentsPass());
 }
 
