@@ -32,6 +32,14 @@ static bool hasDynamicResult(CollectiveOpInterface op) {
   return op.isValueForm() && llvm::any_of(op->getResults(), hasDynamicShape);
 }
 
+/// Whether the op's own types call for sizes, from the compiler or the runtime.
+static bool lacksSizes(CollectiveOpInterface op) {
+  CollectiveParams params = op.getParams();
+  return hasDynamicResult(op) ||
+         (params.kind == CCLRT_SCATTER && !params.sizes && !params.extents &&
+          llvm::any_of(op->getOperands(), hasDynamicShape));
+}
+
 /// Whether the shape of a result may depend on those of other ranks' sources.
 static bool mayLearnSizes(CollectiveOpInterface op) {
   return op.getInfo().flow == cclrt::Flow::RootToAll ||
@@ -263,7 +271,7 @@ static void alignCounterparts(Operation *module, Uniformity &uniformity,
   Counterparts counterparts(module);
   DenseSet<unsigned> exchanging;
   for (auto *entry : apart)
-    if (hasDynamicResult(entry->first))
+    if (lacksSizes(entry->first))
       exchanging.insert(counterparts.getClass(entry->first));
   for (auto *entry : apart)
     entry->second.exchangesAll =
@@ -284,10 +292,10 @@ struct LegalizeToDPS : ccl::impl::LegalizeToDPSPassBase<LegalizeToDPS> {
                 "expected flattened pytrees: run --ccl-flatten-pytrees first");
           SizeKnowledge &knowledge =
               ops.emplace_back(op, SizeKnowledge()).second;
-          if (hasDynamicResult(op))
-            knowledge = findSizeKnowledge(
-                op,
-                uniformity ? *uniformity : uniformity.emplace(getOperation()));
+          if (!uniformity && lacksSizes(op))
+            uniformity.emplace(getOperation());
+          if (uniformity && hasDynamicResult(op))
+            knowledge = findSizeKnowledge(op, *uniformity);
           return WalkResult::advance();
         });
     if (walk.wasInterrupted())
