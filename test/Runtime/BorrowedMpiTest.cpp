@@ -14,8 +14,9 @@ onOddAndEvenRanks(const std::function<void(cclrt_context *, int)> &body) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm half = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, rank % 2, -rank, &half);
-  cclrt_config config = {
-      .struct_size = sizeof(config), .backend = CCLRT_MPI, .mpi_comm = &half};
+  cclrt_config config = {.struct_size = sizeof(config),
+                         .backend = CCLRT_MPI,
+                         .mpi_comm = static_cast<const void *>(&half)};
   cclrt_context *context = nullptr;
   ASSERT_EQ(cclrt_context_create(&config, &context), CCLRT_OK)
       << cclrt_error_message();
